@@ -1,0 +1,90 @@
+"""Backends by name. Every mistake in a name, mode or option is reported before anything is captured."""
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from torch import fx
+
+from graphlift.backends import builtin
+from graphlift.backends.settings import inductor_config, unknown_name
+from graphlift.compat import compilers
+
+Backend = Callable[[fx.GraphModule, Sequence[Any]], Callable[..., Any]]
+
+_BUILT_IN: dict[str, Backend] = {
+    "eager": builtin.eager,
+    "aot_eager": builtin.aot_eager,
+    "inductor": builtin.inductor,
+}
+_INT8 = "int8"
+_registered: dict[str, Backend] = {}
+
+
+def register_backend(name: str, backend: Backend) -> None:
+    """Make `backend` available as `name`, in place of any earlier registration of that name."""
+    if not isinstance(name, str):
+        raise TypeError(f"a backend's name must be a str, not {type(name).__name__}")
+    if not callable(backend):
+        raise TypeError(f"backend {name!r} must be a callable (gm, example_inputs), not {backend!r}")
+    if name in _BUILT_IN or name == _INT8:
+        raise ValueError(f"{name!r} is a built-in backend; choose another name")
+    _registered[name] = backend
+
+
+def lookup_backend(name: str | Backend) -> Backend:
+    """The backend called `name`: built in, registered here, or registered with torch."""
+    if callable(name):
+        return name
+    if not isinstance(name, str):
+        raise TypeError(f"backend must be a name or a callable (gm, example_inputs), not {name!r}")
+    if name == _INT8:
+        import graphlift_quant  # loads native kernels, which no other backend needs
+
+        int8: Backend = graphlift_quant.backend()
+        return int8
+    if name in _BUILT_IN:
+        return _BUILT_IN[name]
+    if name in _registered:
+        return _registered[name]
+    if name in compilers.torch_backend_names(debug=True):
+        return builtin.from_torch(name)
+    known = sorted({*_BUILT_IN, _INT8, *_registered, *compilers.torch_backend_names(debug=False)})
+    raise ValueError(f"{unknown_name('backend', name, known)} Known backends: {', '.join(known)}.")
+
+
+def resolve_backend(
+    backend: str | Backend, mode: str | None = None, options: Mapping[str, Any] | None = None
+) -> Backend:
+    """The backend with `mode` and `options` bound. As in `torch.compile`, it gets only those that are set."""
+    if mode is not None and not isinstance(mode, str):
+        raise TypeError(f"mode must be a str, not {type(mode).__name__}")
+    if options is not None and not isinstance(options, Mapping):
+        raise TypeError(f"options must be a dict, not {type(options).__name__}")
+    function = lookup_backend(backend)
+    settings: dict[str, Any] = {}
+    if mode and mode != "default":
+        settings["mode"] = mode
+    if options:
+        settings["options"] = dict(options)
+    if not settings:
+        return function
+    if any(function is own for own in _BUILT_IN.values()):
+        inductor_config(mode, options)
+    else:
+        _check_takes(function, settings, backend)
+    return functools.partial(function, **settings)
+
+
+def _check_takes(function: Backend, settings: dict[str, Any], backend: str | Backend) -> None:
+    try:
+        signature = inspect.signature(function)
+    except ValueError:  # a native callable need not have one
+        return
+    for keyword, value in settings.items():
+        try:
+            signature.bind_partial(**{keyword: value})
+        except TypeError:
+            name = getattr(backend, "__name__", backend)
+            raise TypeError(f"backend {name!r} takes no `{keyword}`, but got {value!r}") from None
