@@ -1,0 +1,89 @@
+"""Rich comparison, as do_richcompare does it: a subclass on the right goes first, identity goes last."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+from ..primitives import is_subtype, lookup_special, type_name
+from .registry import replaces
+from .versions import SINCE_3_14
+
+__graphlift_polyfill__ = True
+
+
+def _dispatch(left: Any, right: Any, name: str, reflected: str) -> Any:
+    """The result, or NotImplemented. None is not asked: it knows only identity, which callers test."""
+    right_first = type(left) is not type(right) and is_subtype(type(right), type(left))
+    if right_first and right is not None:
+        result = lookup_special(right, reflected)(left)
+        if result is not NotImplemented:
+            return result
+    if left is not None:
+        result = lookup_special(left, name)(right)
+        if result is not NotImplemented:
+            return result
+    if right_first or right is None:
+        return NotImplemented
+    return lookup_special(right, reflected)(left)
+
+
+def _order(left: Any, right: Any, name: str, reflected: str, symbol: str) -> Any:
+    result = _dispatch(left, right, name, reflected)
+    if result is NotImplemented:
+        names = f"'{type_name(type(left))}' and '{type_name(type(right))}'"
+        raise TypeError(f"'{symbol}' not supported between instances of {names}")
+    return result
+
+
+@replaces(operator.eq)
+def eq(left: Any, right: Any, /) -> Any:
+    result = _dispatch(left, right, "__eq__", "__eq__")
+    return left is right if result is NotImplemented else result
+
+
+@replaces(operator.ne)
+def ne(left: Any, right: Any, /) -> Any:
+    result = _dispatch(left, right, "__ne__", "__ne__")
+    return left is not right if result is NotImplemented else result
+
+
+@replaces(operator.lt)
+def lt(left: Any, right: Any, /) -> Any:
+    return _order(left, right, "__lt__", "__gt__", "<")
+
+
+@replaces(operator.le)
+def le(left: Any, right: Any, /) -> Any:
+    return _order(left, right, "__le__", "__ge__", "<=")
+
+
+@replaces(operator.gt)
+def gt(left: Any, right: Any, /) -> Any:
+    return _order(left, right, "__gt__", "__lt__", ">")
+
+
+@replaces(operator.ge)
+def ge(left: Any, right: Any, /) -> Any:
+    return _order(left, right, "__ge__", "__le__", ">=")
+
+
+@replaces(operator.is_)
+def is_(left: Any, right: Any, /) -> bool:
+    return left is right
+
+
+@replaces(operator.is_not)
+def is_not(left: Any, right: Any, /) -> bool:
+    return left is not right
+
+
+if SINCE_3_14:
+
+    @replaces(vars(operator)["is_none"])
+    def is_none(value: Any, /) -> bool:
+        return value is None
+
+    @replaces(vars(operator)["is_not_none"])
+    def is_not_none(value: Any, /) -> bool:
+        return value is not None

@@ -1,0 +1,105 @@
+"""Turning objects into text: repr, str, format and join, and the defaults that objects and errors inherit."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..primitives import class_lookup, is_subtype, lookup_special, type_name, untraceable
+from .iteration import as_sequence
+from .registry import replaces
+
+__graphlift_polyfill__ = True
+
+_ARGS = vars(BaseException)["args"]
+
+
+def _converted(value: Any, name: str) -> Any:
+    text = lookup_special(value, name)()
+    if type(text) is not str and not is_subtype(type(text), str):
+        raise TypeError(f"{name} returned non-string (type {type_name(type(text))})")
+    return text
+
+
+@replaces(repr)
+def repr_(value: Any, /) -> Any:
+    return _converted(value, "__repr__")
+
+
+@replaces(str)
+def str_(object: Any = "") -> Any:
+    return object if type(object) is str else _converted(object, "__str__")
+
+
+@replaces(ascii)
+def ascii_(value: Any, /) -> str:
+    text = repr(value)
+    return text if str.isascii(text) else str.encode(text, "ascii", "backslashreplace").decode("ascii")
+
+
+@replaces(format)
+def format_(value: Any, spec: Any = "", /) -> Any:
+    if type(spec) is not str:
+        return untraceable("a format specification that is not exactly a str")
+    text = lookup_special(value, "__format__")(spec)
+    if type(text) is not str and not is_subtype(type(text), str):
+        raise TypeError(f"__format__ must return a str, not {type_name(type(text))}")
+    return text
+
+
+@replaces(object.__str__)
+def object_str(self: Any, /) -> Any:
+    return lookup_special(self, "__repr__")()
+
+
+@replaces(object.__format__)
+def object_format(self: Any, spec: Any, /) -> Any:
+    if type(spec) is not str:
+        return untraceable("a format specification that is not exactly a str")
+    if spec:
+        raise TypeError(f"unsupported format string passed to {type_name(type(self))}.__format__")
+    return str(self)
+
+
+@replaces(str.join)
+def join(self: Any, iterable: Any, /) -> Any:
+    if type(self) is not str:
+        return untraceable("join on a subclass of str")
+    parts = as_sequence(iterable, "can only join an iterable")
+    joined = ""
+    position = 0
+    for part in parts:
+        if type(part) is not str:
+            if not is_subtype(type(part), str):
+                found = type_name(type(part))
+                raise TypeError(f"sequence item {position}: expected str instance, {found} found")
+            part = str.__str__(part)
+        joined = joined + self + part if position else part
+        position += 1  # noqa: SIM113
+    return joined
+
+
+@replaces(BaseException.__str__, AttributeError.__str__, NameError.__str__)
+def exception_str(self: Any, /) -> Any:
+    if class_lookup(type(self), "args") is not _ARGS:
+        return untraceable("an exception that overrides args")
+    args = self.args
+    if len(args) == 1:
+        return str(args[0])
+    return str(args) if args else ""
+
+
+@replaces(KeyError.__str__)
+def key_error_str(self: Any, /) -> Any:
+    if class_lookup(type(self), "args") is not _ARGS:
+        return untraceable("an exception that overrides args")
+    args = self.args
+    return repr(args[0]) if len(args) == 1 else exception_str(self)
+
+
+@replaces(BaseException.__repr__)
+def exception_repr(self: Any, /) -> Any:
+    if class_lookup(type(self), "args") is not _ARGS:
+        return untraceable("an exception that overrides args")
+    name = type(self).__name__
+    args = self.args
+    return f"{name}({args[0]!r})" if len(args) == 1 else f"{name}{args!r}"
