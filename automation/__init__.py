@@ -1,0 +1,1 @@
+"""What noxfile.py's sessions are made of. No distribution ships it."""

@@ -1,0 +1,171 @@
+"""Every check and build. `nox` lints, type-checks and tests; `nox -l` lists the other sessions.
+
+nox -s tests -- guards            one layer
+nox -s tests -- guards -k order   the rest goes to the tool
+nox -s tests -- --system          with this Python as it is: no environment, no index
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import nox
+
+sys.path.insert(0, str(Path(__file__).resolve().parent))
+
+from automation import environments, installs, staging
+from automation.layers import LAYERS, ROOT, TORCH_FREE
+from automation.request import Request
+
+nox.options.default_venv_backend = "none"  # one environment, with one copy of torch, serves most sessions
+nox.options.sessions = ["lint", "typecheck", "tests"]
+
+PYTHONS = ("3.11", "3.12", "3.13", "3.14")
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+PYTEST_IN_PARALLEL = ("-m", "pytest", "-q", f"--numprocesses={min(CORES, 8)}", "--dist=worksteal")
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """Check style, formatting and the direction of imports."""
+    request = Request.of(session)
+    python = request.python(builds=False)
+    parents = ("packages", "tests", "benchmarks")
+    paths = ["."] if request.everything else [path for parent in parents for path in request.folders(parent)]
+    request.run(python, "-m", "ruff", "check", *paths, *request.arguments)
+    request.run(python, "-m", "ruff", "format", "--check", *paths)
+    request.run(python, python.with_name("lint-imports"))
+
+
+@nox.session
+def typecheck(session: nox.Session) -> None:
+    """Run mypy in strict mode, and compare each extension with its stub."""
+    request = Request.of(session)
+    python = request.python()
+    packages = [f"--package={layer.module}" for layer in request.layers]
+    if request.everything:
+        packages += ["--package=automation", "--module=noxfile", "--module=_backend"]
+    request.run(python, "-m", "mypy", *packages, *request.arguments)
+    if extensions := [f"{layer.module}._native" for layer in request.layers if layer.is_native]:
+        request.run(python, "-m", "mypy.stubtest", "--mypy-config-file=pyproject.toml", *extensions)
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    """Run the tests that need no GPU and no download. `-- -m pretrained` or `-- -m slow` runs others."""
+    request = Request.of(session)
+    paths = ["tests"] if request.everything else request.folders("tests")
+    if not paths:
+        session.error("These layers have no folder under tests/.")
+    request.run(request.python(), *PYTEST_IN_PARALLEL, *paths, *request.arguments)
+
+
+@nox.session(name="tests-pythons")
+@nox.parametrize("version", PYTHONS, ids=PYTHONS)
+def tests_pythons(session: nox.Session, version: str) -> None:
+    """Test the torch-free layers, with no torch installed."""
+    request = Request.of(session, TORCH_FREE)
+    python = environments.torch_free(session, version)
+    quick = ("-m", "not slow and not asan")
+    request.run(python, *PYTEST_IN_PARALLEL, *quick, *request.folders("tests"), *request.arguments)
+
+
+@nox.session(name="tests-newest")
+def tests_newest(session: nox.Session) -> None:
+    """Run the whole suite on the newest Python, with conda-forge's torch."""
+    request = Request.of(session)
+    paths = ["tests"] if request.everything else request.folders("tests")
+    python = environments.conda_torch(session, PYTHONS[-1])
+    request.run(python, *PYTEST_IN_PARALLEL, *paths, *request.arguments)
+
+
+@nox.session(name="tests-gpu")
+def tests_gpu(session: nox.Session) -> None:
+    """Run the GPU tests and benchmark. On an offline host, add `-- --system`."""
+    request = Request.of(session, ())
+    probe = "import sys, torch; sys.exit(not torch.cuda.is_available())"
+    python = request.python(builds=False)
+    if subprocess.run([python, "-c", probe]).returncode:
+        session.error(
+            f"tests-gpu needs an NVIDIA GPU and a CUDA build of torch, and {python} finds none. "
+            "`nox -s tests-cudnn-plans` checks what can be checked without one."
+        )
+    python = request.python(ROOT / "tests/quant/requirements-cudnn.txt")
+    request.run(python, "-m", "pytest", "-m", "gpu", *request.arguments)
+    request.run(python, "benchmarks/quant/gpu.py")
+
+
+@nox.session(name="tests-cudnn-plans")
+def tests_cudnn_plans(session: nox.Session) -> None:
+    """Have the real cuDNN build every graph that quant ships. Needs no GPU."""
+    request = Request.of(session, ())
+    python = request.python(ROOT / "tests/quant/requirements-cudnn.txt")
+    request.run(python, "-m", "pytest", "-q", "tests/quant", "-m", "cudnn_plans", *request.arguments)
+
+
+@nox.session
+def fuzz(session: nox.Session) -> None:
+    """Compare generated programs with CPython."""
+    _run_script(session, ROOT / "tests/fuzz/run.py")
+
+
+@nox.session
+def cpython(session: nox.Session) -> None:
+    """Run CPython's own tests under graphlift."""
+    _run_script(session, ROOT / "tests/cpython/run.py")
+
+
+@nox.session
+def accuracy(session: nox.Session) -> None:
+    """Compare real models with the expected results. `-- --update` rewrites those."""
+    _run_script(session, ROOT / "benchmarks/accuracy/run.py")
+
+
+@nox.session
+def bench(session: nox.Session) -> None:
+    """Run each layer's benchmark."""
+    request = Request.of(session, tuple(x for x in LAYERS if (ROOT / "benchmarks" / x.name).is_dir()))
+    for folder in request.folders("benchmarks"):
+        python = request.python(ROOT / folder / "requirements.txt")
+        request.run(python, f"{folder}/run.py", *request.arguments)
+
+
+@nox.session
+def build(session: nox.Session) -> None:
+    """Put an sdist of each layer in dist/, and a wheel made from that sdist."""
+    _build(Request.of(session))
+
+
+@nox.session
+def install(session: nox.Session) -> None:
+    """Install each layer alone from its wheel, and everything from git; run the examples and the demo."""
+    request = Request.of(session)
+    _build(Request(session, LAYERS, [], everything=True, system=request.system))
+    poetry = environments.virtual(session, "poetry")
+    environments.install(session, poetry, "poetry", "poetry>=2.2,<3")
+    for layer in request.layers:
+        session.run(poetry, "-m", "poetry", "check", f"--project={layer.project}")
+        with tempfile.TemporaryDirectory() as scratch, session.chdir(scratch):
+            installs.from_wheels(session, layer, Path(scratch))
+            if layer.is_top:
+                installs.from_git(session, Path(scratch))
+
+
+def _run_script(session: nox.Session, script: Path) -> None:
+    request = Request.of(session, ())
+    request.run(request.python(script.with_name("requirements.txt")), script, *request.arguments)
+
+
+def _build(request: Request) -> None:
+    session = request.session
+    python = environments.virtual(session, "build")
+    environments.install(session, python, "build", "build>=1.2")
+    if request.everything:
+        shutil.rmtree(ROOT / "dist", ignore_errors=True)
+    for layer in request.layers:
+        with tempfile.TemporaryDirectory() as project:
+            staging.stage(layer, Path(project))
+            session.run(python, "-m", "build", f"--outdir={ROOT / 'dist'}", project, silent=True)

@@ -1,0 +1,94 @@
+"""The projects agree with each other and with their source. `nox -s install` tries them for real."""
+
+import ast
+import re
+import subprocess
+import sys
+import tomllib
+
+import pytest
+from poetry.core.factory import Factory
+
+from automation import installs, staging
+from automation.layers import LAYERS, ROOT, TOP
+
+each_layer = pytest.mark.parametrize("layer", LAYERS, ids=lambda layer: layer.name)
+
+
+def dependencies(project):
+    """The requirements that poetry-core would write, extras left out."""
+    return [
+        needed for needed in Factory().create_poetry(project).package.requires if not needed.is_optional()
+    ]
+
+
+def top_level_imports(layer):
+    names = set()
+    for file in layer.package.rglob("*.py"):
+        for node in ast.walk(ast.parse(file.read_text())):
+            if isinstance(node, ast.Import):
+                names |= {alias.name for alias in node.names}
+            elif isinstance(node, ast.ImportFrom) and not node.level:
+                names.add(node.module)
+    return {name.partition(".")[0] for name in names}
+
+
+def test_every_package_is_a_layer():
+    assert {folder.name for folder in (ROOT / "packages").iterdir()} == {layer.name for layer in LAYERS}
+
+
+@each_layer
+def test_versions_are_equal_and_barred_from_pypi(layer):
+    version = layer.pyproject["project"]["version"]
+    assert version == TOP.pyproject["project"]["version"]
+    assert "+" in version
+
+
+@each_layer
+def test_it_is_typed(layer):
+    assert (layer.package / "py.typed").exists()
+    assert (layer.package / "_native.pyi").exists() == layer.is_native
+
+
+@each_layer
+def test_its_readme_has_an_example_that_uses_it(layer):
+    assert layer.module in installs.first_example(layer)
+
+
+@each_layer
+def test_each_sibling_that_it_imports_is_a_path_dependency(layer):
+    siblings = [needed for needed in dependencies(layer.project) if needed.name.startswith("graphlift")]
+    assert all(sibling.is_directory() for sibling in siblings)
+    imported = {name for name in top_level_imports(layer) if name.startswith("graphlift")} - {layer.module}
+    assert imported <= {sibling.name.replace("-", "_") for sibling in siblings}
+
+
+@each_layer
+def test_a_project_with_siblings_has_the_shared_backend(layer):
+    has_siblings = any(needed.is_directory() for needed in dependencies(layer.project))
+    shared = layer.pyproject["build-system"]["build-backend"] == "_backend"
+    assert shared or not has_siblings
+    if shared:
+        assert (layer.project / "_backend.py").read_text() == (ROOT / "_backend.py").read_text()
+
+
+def test_an_sdist_by_another_route_names_the_right_one(tmp_path):
+    command = [sys.executable, "-c", f"import _backend; _backend.build_sdist({str(tmp_path)!r})"]
+    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert result.returncode == 1
+    assert "nox -s build" in result.stderr
+
+
+@each_layer
+def test_a_staged_project_stands_alone(layer, tmp_path):
+    staging.stage(layer, tmp_path)
+    pins = {layer.pin for layer in LAYERS}
+    for needed in dependencies(tmp_path):
+        requirement = re.sub(r"[ ()]", "", needed.to_pep_508())
+        assert "@" not in requirement
+        assert not requirement.startswith("graphlift") or requirement in pins
+    build_system = tomllib.loads((tmp_path / "pyproject.toml").read_text())["build-system"]
+    assert build_system["build-backend"] == "poetry.core.masonry.api"
+    assert not list(tmp_path.rglob("*.so"))
+    assert bool(list(tmp_path.rglob("*.cpp"))) == layer.is_native
+    assert (tmp_path / "LICENSE").exists()
