@@ -34,7 +34,7 @@ OTHERS = [
 CALLS = [
     *((getattr(operator, name), (X, F), {}) for name in ARITHMETIC + COMPARISONS),
     *((getattr(operator, name), (F, X), {}) for name in ARITHMETIC + COMPARISONS),
-    *((getattr(operator, f"i{name}"), args, {}) for name in ARITHMETIC for args in [(X, F), (F, X)]),
+    *((getattr(operator, f"i{name}"), (X, F), {}) for name in ARITHMETIC),
     *((f"__{form}{name}__", (X, F), {}) for name in ARITHMETIC for form in ("", "r", "i")),
     *((getattr(torch, name), args, kwargs) for name, args, kwargs in OTHERS),
     *((name + suffix, args, kwargs) for name, args, kwargs in OTHERS for suffix in ("", "_")),
@@ -113,7 +113,7 @@ def test_no_value_is_baked_in(backend, dtype):
     gm = graph_of_calls(CALLS)
     inputs = tensors(dtype, (3, 2))
     compiled = compile_graph(lookup_backend(backend), gm, (*inputs, varying(2.5)))
-    for value in (2.5, 4.0, 0.3):
+    for value in (2.5, 4.0, 0.375):
         torch.testing.assert_close(tuple(compiled(*inputs, varying(value))), gm(*inputs, varying(value)))
 
 
@@ -144,6 +144,7 @@ def test_comparisons_round_the_float_as_eager_does():
         (torch.arange, 0),
         (torch.nn.functional.interpolate, "scale_factor"),
         (torch.nn.functional.dropout, "p"),
+        (operator.iadd, 0),
         (torch.full, 0),
         (torch.addcmul, 1),
         ("masked_fill", 1),

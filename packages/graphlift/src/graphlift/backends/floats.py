@@ -48,7 +48,7 @@ class _Spelling(NamedTuple):
     def accepts(self, argument: int | str) -> bool:
         if self.swapped and argument in (0, 1):
             argument = 1 - int(argument)
-        return argument in self.rule.floats
+        return argument in self.rule.floats and not (self.in_place and argument == 0)
 
 
 def _spellings() -> Iterator[tuple[str, _Spelling]]:
@@ -132,8 +132,7 @@ def call_with_float_tensors(name: str, varying: tuple[int | str, ...], /, *args:
         keywords["input"] = operands.pop()
 
     destination = keywords.pop("out", None)
-    # `number += tensor` makes a new tensor.
-    if in_place and isinstance(operands[0], torch.Tensor):
+    if in_place:
         destination = operands[0]
         if torch.is_grad_enabled():
             operands[0] = destination.clone()  # backward may need the value that is about to be overwritten
