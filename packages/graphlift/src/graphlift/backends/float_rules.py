@@ -106,7 +106,7 @@ def _clamp(input: Tensor, min: Any = None, max: Any = None) -> Tensor:
 
 
 def _where(condition: Tensor, input: Any, other: Any) -> Tensor:
-    choose = functools.partial(torch.where, condition)
+    choose: Callable[..., Any] = functools.partial(torch.where, condition)
     return _evaluate(choose, _probe(choose, input, other), input, other, widen=False)
 
 

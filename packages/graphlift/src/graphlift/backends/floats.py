@@ -124,8 +124,10 @@ def tensorify_floats(graph: fx.Graph) -> None:
 def call_with_float_tensors(name: str, varying: tuple[int | str, ...], /, *args: Any, **kwargs: Any) -> Any:
     """The op spelled `name`, where the arguments listed in `varying` are tensors that stand for floats."""
     rule, swapped, in_place = _SPELLINGS[name]
-    operands = [Float(value) if index in varying else value for index, value in enumerate(args)]
-    keywords = {key: Float(value) if key in varying else value for key, value in kwargs.items()}
+    operands: list[Any] = [Float(value) if index in varying else value for index, value in enumerate(args)]
+    keywords: dict[str, Any] = {
+        key: Float(value) if key in varying else value for key, value in kwargs.items()
+    }
     if swapped and len(operands) > 1:
         operands[:2] = operands[1], operands[0]
     elif swapped:
