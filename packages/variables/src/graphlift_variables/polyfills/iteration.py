@@ -7,6 +7,7 @@ from types import MethodDescriptorType, WrapperDescriptorType
 from typing import Any
 
 from ..primitives import MISSING, class_lookup, is_subtype, lookup_special, type_name, untraceable
+from .conversions import MAX_SIZE
 from .registry import replaces, stands_in_for
 
 __graphlift_polyfill__ = True
@@ -156,6 +157,8 @@ def length_hint(source: Any, default: Any = 0, /) -> Any:
     if not is_subtype(type(hint), int):
         raise TypeError(f"__length_hint__ must be an integer, not {type_name(type(hint))}")
     hint = operator.index(hint)
+    if not -MAX_SIZE - 1 <= hint <= MAX_SIZE:
+        raise OverflowError("Python int too large to convert to C ssize_t")
     if hint < 0:
         raise ValueError("__length_hint__() should return >= 0")
     return hint

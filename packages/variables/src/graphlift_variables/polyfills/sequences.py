@@ -9,7 +9,7 @@ from ..primitives import EXHAUSTED, MISSING, advance, class_lookup, is_subtype, 
 from .conversions import MAX_SIZE
 from .iteration import ask_length
 from .registry import replaces
-from .versions import SINCE_3_14
+from .versions import SINCE_3_13, SINCE_3_14
 
 __graphlift_polyfill__ = True
 
@@ -23,7 +23,7 @@ def list_init(self: Any, iterable: Any = (), /) -> None:
 @replaces(list.extend)
 def list_extend(self: Any, iterable: Any, /) -> None:
     if iterable is self:
-        iterable = list.copy(self)
+        iterable = list.copy(self) if SINCE_3_13 else list(iter(self))
     iterator = iter(iterable)
     ask_length(iterable)
     while (item := advance(iterator)) is not EXHAUSTED:

@@ -9,6 +9,7 @@ from typing import Any
 
 from ..primitives import MISSING, is_subtype, untraceable
 from .registry import replaces
+from .versions import SINCE_3_12
 
 __graphlift_polyfill__ = True
 
@@ -182,7 +183,7 @@ def symmetric_difference_update(self: Any, source: Any, /) -> None:
 def issubset(self: Any, source: Any, /) -> Any:
     if _is_exact(source):
         return untraceable(_WHY)
-    return _base(self).issubset(self, _shared(self, source))
+    return _base(self).issubset(self, _shared(self, source) if SINCE_3_12 else _exact(source))
 
 
 @replaces(set.issuperset, frozenset.issuperset)

@@ -15,6 +15,9 @@ from .versions import SINCE_3_12, SINCE_3_13
 __graphlift_polyfill__ = True
 
 
+_TEE_ITERATES_ONCE = SINCE_3_13
+
+
 class Stream:
     def __iter__(self) -> Any:
         return self
@@ -371,6 +374,8 @@ def tee(iterable: Any, n: Any = 2, /) -> tuple[Any, ...]:
     if n == 0:
         return ()
     iterator = iter(iterable)
+    if not _TEE_ITERATES_ONCE:
+        iterator = iter(iterator)
     cell: list[Any] = []
     return tuple([Tee(iterator, cell) for _ in range(n)])
 

@@ -150,7 +150,7 @@ def rand(self: Any, other: Any, /) -> Any:
 def isdisjoint(view: Any, other: Any, /) -> bool:
     if view is other:
         return len(view) == 0
-    if (_is_view(other) or type(other) is set or type(other) is frozenset) and len(other) > len(view):
+    if (_is_view(other) or _is_set(other)) and len(other) > len(view):
         view, other = other, view
     for member in other:  # noqa: SIM110
         if member in view:

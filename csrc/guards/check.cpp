@@ -1,0 +1,168 @@
+#include "check.h"
+
+#include <cstddef>
+#include <new>
+
+#include "program.h"
+
+#include <structmember.h>
+
+namespace graphlift {
+namespace {
+
+struct Check {
+  PyObject_HEAD
+  vectorcallfunc vectorcall;
+  Program* program;
+  PyObject* weak_references;
+};
+
+Check* as_check(PyObject* self) { return reinterpret_cast<Check*>(self); }
+
+Program& program_of(PyObject* self) {
+  if (!as_check(self)->program) raise(PyExc_ReferenceError, "this check has been garbage collected");
+  return *as_check(self)->program;
+}
+
+template <class Body>
+PyObject* guarded(Body body) noexcept {
+  try {
+    return body().release();
+  } catch (const PythonError&) {
+    return nullptr;
+  } catch (const std::bad_alloc&) {
+    return PyErr_NoMemory();
+  }
+}
+
+// A read that is missing is reported as a failed `Present`.
+Ref guard_at(const Program& program, size_t index) {
+  if (index >= program.records.size()) {
+    PyObject* source = PyTuple_GET_ITEM(program.read_sources, index - program.records.size());
+    return Ref::checked(PyObject_CallMethod(bindings.guards, "Present", "(O)", source));
+  }
+  const Record& record = program.records[index];
+  if (record.whole) return Ref::borrow(record.whole);
+  Ref object = Ref::borrow(record.pin.get() ? record.pin.get() : bindings.freed);
+  return Ref::checked(PyObject_CallFunctionObjArgs(record.kind, record.source, object.get(), nullptr));
+}
+
+PyObject* call(PyObject* self, PyObject* const* arguments, size_t count, PyObject* keywords) {
+  return guarded([&] {
+    if (PyVectorcall_NARGS(count) != 1 || (keywords && PyTuple_GET_SIZE(keywords)))
+      raise(PyExc_TypeError, "a check takes one argument, the list or tuple of values");
+    uint32_t blame;
+    Ref reads = run(program_of(self), arguments[0], blame);
+    return reads ? std::move(reads) : Ref::borrow(Py_None);
+  });
+}
+
+PyObject* explain(PyObject* self, PyObject* values) {
+  return guarded([&] {
+    uint32_t blame;
+    if (run(program_of(self), values, blame)) return Ref::borrow(Py_None);
+    return Ref::checked(PyObject_CallFunctionObjArgs(bindings.explain, guard_at(program_of(self), blame).get(), values, nullptr));
+  });
+}
+
+PyObject* get_guards(PyObject* self, void*) {
+  return guarded([&] {
+    const Program& program = program_of(self);
+    Ref guards = Ref::checked(PyList_New(0));
+    for (size_t index = 0; index < program.records.size(); ++index)
+      if (PyList_Append(guards.get(), guard_at(program, index).get()) < 0) throw PythonError{};
+    return Ref::checked(PyList_AsTuple(guards.get()));
+  });
+}
+
+PyObject* get_reads(PyObject* self, void*) {
+  return guarded([&] { return Ref::borrow(program_of(self).read_sources); });
+}
+
+PyObject* get_alive(PyObject* self, void*) {
+  return guarded([&] {
+    for (PyObject* weak : program_of(self).weak_pins)
+      if (!referent(weak)) return Ref::borrow(Py_False);
+    return Ref::borrow(Py_True);
+  });
+}
+
+PyObject* get_steps_run(PyObject* self, void*) {
+  return guarded([&] { return Ref::checked(PyLong_FromSize_t(program_of(self).steps_run)); });
+}
+
+Py_ssize_t length(PyObject* self) { return as_check(self)->program ? as_check(self)->program->records.size() : 0; }
+
+int always_true(PyObject*) { return 1; }
+
+PyObject* create(PyTypeObject* type, PyObject* arguments, PyObject* keywords) {
+  return guarded([&] {
+    static const char* names[] = {"guards", "reads", nullptr};
+    Ref no_reads = Ref::checked(PyTuple_New(0));
+    PyObject *guards, *reads = no_reads.get();
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O|O:Check", const_cast<char**>(names), &guards, &reads))
+      throw PythonError{};
+    std::unique_ptr<Program> program = compile(guards, reads);
+    Ref self = Ref::checked(type->tp_alloc(type, 0));
+    as_check(self.get())->vectorcall = call;
+    as_check(self.get())->program = program.release();
+    return self;
+  });
+}
+
+int traverse(PyObject* self, visitproc visit, void* arg) {
+  Py_VISIT(Py_TYPE(self));
+  if (const Program* program = as_check(self)->program)
+    for (const Ref& object : program->owned) Py_VISIT(object.get());
+  return 0;
+}
+
+int clear(PyObject* self) {
+  delete std::exchange(as_check(self)->program, nullptr);
+  return 0;
+}
+
+void destroy(PyObject* self) {
+  PyTypeObject* type = Py_TYPE(self);
+  PyObject_GC_UnTrack(self);
+  PyObject_ClearWeakRefs(self);
+  clear(self);
+  type->tp_free(self);
+  Py_DECREF(type);
+}
+
+template <class Function>
+PyType_Slot slot(int id, Function* function) {
+  return {id, reinterpret_cast<void*>(function)};
+}
+
+}  // namespace
+
+Ref make_check_type() {
+  static PyMethodDef methods[] = {
+      {"explain", explain, METH_O, "explain($self, values, /)\n--\n\nNone if the check passes, else the first Failure."}, {}};
+  static PyGetSetDef properties[] = {
+      {"guards", get_guards, nullptr, "The guards as given. A pinned object that has died is replaced by a marker.", nullptr},
+      {"reads", get_reads, nullptr, "The sources whose values a passing call returns.", nullptr},
+      {"alive", get_alive, nullptr, "False once an object that the check holds weakly has died.", nullptr},
+      {"steps_run", get_steps_run, nullptr, "How many reads and tests the last call ran, as opposed to skipped.", nullptr},
+      {}};
+  static PyMemberDef members[] = {
+      {"__vectorcalloffset__", T_PYSSIZET, offsetof(Check, vectorcall), READONLY, nullptr},
+      {"__weaklistoffset__", T_PYSSIZET, offsetof(Check, weak_references), READONLY, nullptr},
+      {}};
+  static char documentation[] =
+      "Check(guards, reads=())\n--\n\n"
+      "Guards compiled to native code. check(values) gives the tuple of the reads' values, or None.";
+  static PyType_Slot slots[] = {
+      slot(Py_tp_new, create),        slot(Py_tp_dealloc, destroy),  slot(Py_tp_traverse, traverse),
+      slot(Py_tp_clear, clear),       slot(Py_sq_length, length),    slot(Py_tp_call, PyVectorcall_Call),
+      slot(Py_nb_bool, always_true),  slot(Py_tp_methods, methods),  slot(Py_tp_getset, properties),
+      slot(Py_tp_members, members),   slot(Py_tp_doc, documentation), {}};
+  static PyType_Spec spec = {
+      "graphlift_guards.Check", sizeof(Check), 0,
+      Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_IMMUTABLETYPE, slots};
+  return Ref::checked(PyType_FromSpec(&spec));
+}
+
+}  // namespace graphlift

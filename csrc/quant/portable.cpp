@@ -1,0 +1,61 @@
+// Kernels for any processor, with no intrinsics.
+#include <algorithm>
+#include <cstring>
+#include <limits>
+
+#include "kernels.h"
+
+#include "elementwise.h"
+
+namespace quant {
+namespace {
+
+struct Portable {
+  typedef float Floats __attribute__((vector_size(16)));
+  typedef int32_t Ints __attribute__((vector_size(16)));
+  static constexpr int kLanes = 4;
+
+  static QUANT_INLINE Ints widen(const uint8_t* bytes) { return Ints{bytes[0], bytes[1], bytes[2], bytes[3]}; }
+
+  static QUANT_INLINE Floats max(Floats a, Floats b) { return a > b ? a : b; }
+
+  static QUANT_INLINE void narrow(const Floats (&y)[4], CodeStore codes, uint8_t* out) {
+    constexpr float kRounder = 12582912.0f;  // floats near 1.5 * 2^23 are whole numbers
+    const Floats lowest = Floats{} + float(codes.lowest - codes.zero_point);
+    const Floats highest = Floats{} + float(255 - codes.zero_point);
+    for (int v = 0; v < 4; ++v) {
+      Floats bounded = max(y[v], lowest);
+      bounded = bounded < highest ? bounded : highest;
+      const Ints rounded = __builtin_convertvector((bounded + kRounder) - kRounder, Ints) + codes.zero_point;
+      for (int lane = 0; lane < kLanes; ++lane) out[v * kLanes + lane] = rounded[lane] ^ codes.flip;
+    }
+  }
+};
+
+void multiply(const Tile& tile, TileSums& sums) {
+  const int step_bytes = tile.panel_width * kStepBytes;
+  for (int row = 0; row < tile.row_count; ++row) {
+    // One sum per weight byte makes the inner loop elementwise, which any compiler vectorizes.
+    int32_t partial[kPanelColumns * kStepBytes] = {};
+    const int8_t* weights = tile.panel;
+    for (int segment = 0; segment < tile.segment_count; ++segment) {
+      const uint8_t* x = tile.rows[row] + tile.segments[segment];
+      for (int step = 0; step < tile.steps; ++step, x += kStepBytes, weights += step_bytes) {
+        const int16_t inputs[kStepBytes] = {x[0], x[1], x[2], x[3]};
+        for (int at = 0; at < step_bytes; at += kStepBytes) {
+          for (int i = 0; i < kStepBytes; ++i) partial[at + i] += int16_t(inputs[i] * weights[at + i]);
+        }
+      }
+    }
+    for (int column = 0; column < tile.panel_width; ++column) {
+      const int32_t* four = partial + column * kStepBytes;
+      sums[row][column] = tile.start[column] + four[0] + four[1] + four[2] + four[3];
+    }
+  }
+}
+
+}  // namespace
+
+const Kernels kPortable = Elementwise<Portable>::table("portable", multiply);
+
+}  // namespace quant

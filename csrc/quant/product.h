@@ -1,0 +1,44 @@
+// Input rows times packed weights: the loop nest under both linear and conv2d.
+#pragma once
+
+#include "threads.h"
+#include "weights.h"
+
+namespace quant {
+
+// A block of rows as tiles read them: unsigned codes, readable up to a whole step past each segment.
+struct StagedRows {
+  std::vector<const uint8_t*> starts;
+  std::vector<float> scales;  // empty unless each row has its own
+
+  // Aligned space that lasts until the next call, with slack for reads past the end.
+  uint8_t* scratch(int64_t bytes) {
+    if (int64_t(storage_.size()) < bytes + 192) storage_.resize(bytes + 192);
+    return storage_.data() + (-reinterpret_cast<uintptr_t>(storage_.data()) & 63);
+  }
+
+ private:
+  std::vector<uint8_t> storage_;
+};
+
+class RowSource {
+ public:
+  int64_t rows = 0;
+  int64_t bytes_per_row = 0;  // of staged input, roughly; sizes the blocks
+  int zero_point = 0;
+  std::vector<int64_t> segments{0};
+
+  virtual void stage(const Kernels&, Range rows, StagedRows&) const = 0;
+
+ protected:
+  ~RowSource() = default;
+};
+
+// The destination gets sum * (weight scale * input_ratio) + bias * bias_ratio.
+struct Rescale {
+  float input_ratio, bias_ratio;
+};
+
+void multiply(const RowSource&, const Weights&, Rescale, const Destination&);
+
+}  // namespace quant

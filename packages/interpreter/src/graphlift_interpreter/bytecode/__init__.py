@@ -1,0 +1,22 @@
+"""All that depends on the version of CPython: decoding its bytecode, and continuing a frame natively."""
+
+from graphlift_interpreter.bytecode.decoder import decode
+from graphlift_interpreter.bytecode.flow import live_slots, loop_headers
+from graphlift_interpreter.bytecode.instructions import Handler, Instruction, Op, Program
+from graphlift_interpreter.bytecode.native import SUPPORTED
+from graphlift_interpreter.bytecode.resuming import resume, resume_generator
+from graphlift_interpreter.bytecode.stubs import call_site
+
+__all__ = [
+    "SUPPORTED",
+    "Handler",
+    "Instruction",
+    "Op",
+    "Program",
+    "call_site",
+    "decode",
+    "live_slots",
+    "loop_headers",
+    "resume",
+    "resume_generator",
+]

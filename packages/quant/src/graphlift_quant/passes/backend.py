@@ -1,0 +1,137 @@
+"""The int8 backend: a callable `(graph module, example inputs) -> callable`, as torch.compile defines one."""
+
+import itertools
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx import Graph, GraphModule
+
+from graphlift_quant.passes.batches import Batch, NamedTensors, calibration_inputs, read_batches
+from graphlift_quant.passes.calls import follow_in_place_results, name_of, read_call
+from graphlift_quant.passes.chains import find_links
+from graphlift_quant.passes.linears import convert_linears
+from graphlift_quant.passes.probe import gather_facts
+from graphlift_quant.passes.ranges import observe_ranges
+from graphlift_quant.passes.report import GraphReport, Report
+from graphlift_quant.passes.splice import nodes_needing_ranges, splice
+from graphlift_quant.passes.weight_cache import WeightCache
+from graphlift_quant.passes.weights import Weights, is_static_input
+from graphlift_quant.qparams import QParams
+
+Forward = Callable[..., Any]
+
+# Products with weights that a reader of the report would otherwise wonder about.
+_WITHOUT_KERNELS = frozenset(
+    "baddbmm bilinear bmm conv1d conv3d conv_transpose1d conv_transpose2d conv_transpose3d einsum gru lstm "
+    "matmul mm multi_head_attention_forward native_multi_head_attention transformer_encoder_layer_fwd".split()
+)
+
+
+def backend(calibration: Iterable[Batch] | None = None) -> "Int8Backend":
+    """A backend for `graphlift.compile` or `torch.compile`, for inference.
+
+    Linear layers become dynamic int8. Given `calibration`, some batches of the model's arguments, convolutions
+    become int8 too, with the batch norm, add, relu and max pool around them. The backend's `report` says what
+    it has converted and what it has left.
+    """
+    return Int8Backend(None if calibration is None else read_batches(calibration))
+
+
+class Int8Backend:
+    __name__ = "int8"
+
+    def __init__(self, batches: list[NamedTensors] | None) -> None:
+        self.report = Report()
+        self._batches = batches
+        self._graph_numbers = itertools.count()
+        self._entry_weights: list[torch.Size] | None = None
+
+    def __call__(self, module: GraphModule, example_inputs: Sequence[object]) -> Forward:
+        report = GraphReport(self.report, next(self._graph_numbers))
+        placeholders = module.graph.find_nodes(op="placeholder")
+        pairs = enumerate(zip(placeholders, example_inputs, strict=True))
+        static = {i: v for i, (node, v) in pairs if isinstance(v, Tensor) and is_static_input(node, v)}
+        # The batches are the model's arguments, so they fit its first graph and recompilations of that.
+        shapes = [value.shape for value in static.values()]
+        if self._entry_weights is None:
+            self._entry_weights = shapes
+
+        convolutions = [
+            node for node in module.graph.nodes if (call := read_call(node)) and call.op == "conv2d"
+        ]
+        reason = "convolutions need calibration batches"
+        if convolutions and self._batches is not None:
+            if shapes == self._entry_weights:
+                return _CalibratedGraph(module, list(static), self._batches, report)
+            reason = "calibration batches reach only the model's first graph; remove the graph break"
+            warnings.warn(f"{len(convolutions)} convolutions stay in float: {reason}", stacklevel=2)
+        for node in convolutions:
+            report.left(node.name, "conv2d", reason)
+        converted = _editable_copy(module)
+        return _finish(converted, Weights(converted, example_inputs), report)
+
+
+class _CalibratedGraph:
+    """Converts on the first call, and again whenever a weight changes, since every range depends on them."""
+
+    def __init__(
+        self, module: GraphModule, static: list[int], batches: list[NamedTensors], report: GraphReport
+    ) -> None:
+        self._module, self._batches, self._report = module, batches, report
+        self._static = static
+        self._watched: list[int] | None = None
+        self._attributes: list[Tensor] = []
+        self._forwards: WeightCache[Forward] = WeightCache()
+
+    def __call__(self, *inputs: Any) -> Any:
+        if self._watched is None:
+            self._watched = self._choose_watched(inputs)
+        weights = [inputs[i] for i in self._watched] + self._attributes
+        return self._forwards.get(weights, self._convert, inputs)(*inputs)
+
+    def _choose_watched(self, inputs: Sequence[object]) -> list[int]:
+        """Not those that the graph itself writes to, such as counters, or every call would recalibrate."""
+        graph = self._module.graph
+        written = gather_facts(self._module, inputs).written
+        placeholders = graph.find_nodes(op="placeholder")
+        weights = Weights(self._module, inputs)
+        self._attributes = weights.attributes(exclude=written)
+        return [i for i in self._static if placeholders[i] not in written]
+
+    def _convert(self, inputs: Sequence[object]) -> Forward:
+        module = _editable_copy(self._module)
+        weights, facts = Weights(module, inputs), gather_facts(module, inputs)
+        with torch.no_grad():
+            if links := find_links(module.graph, weights, facts, self._report):
+                runs = list(
+                    calibration_inputs(module.graph.find_nodes(op="placeholder"), inputs, self._batches)
+                )
+                ranges = observe_ranges(module, runs, nodes_needing_ranges(links))
+                # Each is the type that its device's kernels take without a shift.
+                on_cuda = any(isinstance(value, Tensor) and value.is_cuda for value in inputs)
+                dtype = torch.int8 if on_cuda else torch.uint8
+                params = {node: QParams.covering(low, high, dtype) for node, (low, high) in ranges.items()}
+                splice(module.graph, links, facts, params)
+        return _finish(module, weights, self._report)
+
+
+def _editable_copy(module: GraphModule) -> GraphModule:
+    graph = Graph()
+    graph.output(graph.graph_copy(module.graph, {}))
+    follow_in_place_results(graph)
+    return GraphModule(module, graph)
+
+
+def _finish(module: GraphModule, weights: Weights, report: GraphReport) -> Forward:
+    convert_linears(module.graph, weights, report)
+    for node in module.graph.nodes:
+        op = name_of(node).strip("_")
+        if op in _WITHOUT_KERNELS and any(source in weights for source in node.all_input_nodes):
+            report.left(node.name, op, "there is no int8 kernel for this op")
+        elif node.op == "call_module" and list(module.get_submodule(str(node.target)).parameters()):
+            report.left(node.name, "module", "the graph calls it as a whole, so its ops cannot be seen")
+    module.recompile()
+    return module.forward

@@ -1,0 +1,61 @@
+"""Results derived from weights, dropped when the weights change or die.
+
+A weight is known by the memory that it views, not by its Python object. So a view made afresh on every call still
+hits, `weight.data = other` misses, and one compiled graph can serve many layers or models in turn.
+"""
+
+import weakref
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, Generic, TypeVar
+
+from torch import Tensor
+
+Value = TypeVar("Value")
+
+_CACHES: "weakref.WeakSet[WeightCache[Any]]" = weakref.WeakSet()
+
+
+def repack() -> None:
+    """Make every int8 graph read its weights again, and recalibrate, on its next call.
+
+    Only needed after a write that torch does not record: through `.data` or NumPy, or to an inference tensor.
+    """
+    for cache in list(_CACHES):
+        cache.clear()
+
+
+def _versions(tensors: Sequence[Tensor]) -> list[int]:
+    try:
+        return [tensor._version for tensor in tensors]
+    except RuntimeError:
+        return [0 if tensor.is_inference() else tensor._version for tensor in tensors]
+
+
+class WeightCache(Generic[Value]):
+    """A value must not refer to the tensors that it was built from, or they would never die."""
+
+    def __init__(self) -> None:
+        self._entries: dict[Hashable, tuple[list[int], Value, list[object]]] = {}
+        _CACHES.add(self)
+
+    def get(self, tensors: Sequence[Tensor], build: Callable[..., Value], *arguments: object) -> Value:
+        key = tuple([(id(t.untyped_storage()), t.storage_offset(), t.shape, t.stride()) for t in tensors])
+        versions = _versions(tensors)
+        entry = self._entries.get(key)
+        if entry is not None and entry[0] == versions:
+            return entry[1]
+        value = build(*arguments)
+        self._entries[key] = versions, value, self._watch(key, tensors)
+        return value
+
+    def clear(self) -> None:
+        self._entries.clear()
+
+    def _watch(self, key: Hashable, tensors: Sequence[Tensor]) -> list[object]:
+        cache = weakref.ref(self)
+
+        def forget(_: object) -> None:
+            if (alive := cache()) is not None:
+                alive._entries.pop(key, None)
+
+        return [weakref.ref(tensor.untyped_storage(), forget) for tensor in tensors]

@@ -1,0 +1,84 @@
+"""Tells which nodes of a graph are weights: parameters, buffers and views of them."""
+
+import operator
+from collections.abc import Container, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx import GraphModule, Node
+from torch.fx.node import map_arg
+
+from graphlift_quant import devices
+from graphlift_quant.passes.calls import name_of
+from graphlift_quant.passes.report import Unconvertible
+from graphlift_quant.qparams import FLOAT_DTYPES
+
+# `reshape` and `contiguous` are absent because they may copy.
+_VIEWS = {"t", "transpose", "permute", "view", "narrow", "chunk", "split", "getitem", "__getitem__"}
+
+
+def is_static_input(node: Node, value: object) -> bool:
+    marked_by_dynamo = node.meta.get("tensor_dict", {}).get("_dynamo_static_input_type")
+    static = isinstance(value, torch.nn.Parameter) or node.meta.get("graphlift_static") or marked_by_dynamo
+    return isinstance(value, Tensor) and bool(static)
+
+
+def _is_view(node: Node) -> bool:
+    if node.target is getattr:
+        return node.args[1] in ("T", "mT")
+    module = getattr(node.target, "__module__", None) or "torch"
+    return name_of(node) in _VIEWS and module.split(".")[0] in ("torch", "_operator")
+
+
+class Weights:
+    def __init__(self, module: GraphModule, inputs: Sequence[object]) -> None:
+        placeholders = module.graph.find_nodes(op="placeholder")
+        pairs = zip(placeholders, inputs, strict=True)
+        self._values: dict[Node, Any] = {node: value for node, value in pairs if is_static_input(node, value)}
+        for node in module.graph.nodes:
+            if node.op == "get_attr":
+                if isinstance(value := operator.attrgetter(str(node.target))(module), Tensor):
+                    self._values[node] = value
+            elif _is_view(node) and len(sources := node.all_input_nodes) == 1 and sources[0] in self._values:
+                self._evaluate_view(node, self._values[sources[0]])
+
+    def __contains__(self, node: object) -> bool:
+        return isinstance(node, Node) and node in self._values
+
+    def value(self, role: str, node: object) -> Tensor:
+        """The tensor, if int8 kernels can take it. `role` names it in the reason if they cannot."""
+        value = self._values.get(node) if isinstance(node, Node) else None
+        if not isinstance(value, Tensor):
+            raise Unconvertible(f"its {role} is not a parameter or buffer, so it could change on every call")
+        if type(value) not in (Tensor, torch.nn.Parameter) or value.layout is not torch.strided:
+            raise Unconvertible(f"its {role} is not a plain dense tensor")
+        if value.dtype not in FLOAT_DTYPES:
+            raise Unconvertible(f"its {role} is {value.dtype}")
+        if value.device.type not in devices.SUPPORTED:
+            raise Unconvertible(f"its {role} is on {value.device}")
+        return value
+
+    def optional(self, role: str, node: object) -> Tensor | None:
+        return None if node is None else self.value(role, node)
+
+    def attributes(self, exclude: Container[Node]) -> list[Tensor]:
+        """The weights that the module holds itself, and so does not take as inputs."""
+        return [
+            value for node, value in self._values.items() if node.op == "get_attr" and node not in exclude
+        ]
+
+    def _evaluate_view(self, node: Node, source: object) -> None:
+        args: Any = map_arg(node.args, lambda _: source)
+        kwargs: Any = map_arg(node.kwargs, lambda _: source)
+        if isinstance(node.target, str):
+            view = getattr(args[0], node.target)(*args[1:], **kwargs)
+        else:
+            view = node.target(*args, **kwargs)
+        # Indexing by a list copies.
+        if not (isinstance(view, Tensor) and isinstance(source, Tensor)) or _shares_memory(view, source):
+            self._values[node] = view
+
+
+def _shares_memory(a: Tensor, b: Tensor) -> bool:
+    return a.layout is b.layout is torch.strided and a.untyped_storage() is b.untyped_storage()

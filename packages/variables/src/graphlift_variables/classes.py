@@ -1,0 +1,63 @@
+"""Classes. One that existed is pinned by identity; a new one is a namespace over a real, empty shell.
+
+The shell gives a new class its layout, MRO and slot descriptors. It is never instantiated and never escapes.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from graphlift_effects import Emitter
+from graphlift_variables.base import Constant, Variable
+from graphlift_variables.instances import Instance
+from graphlift_variables.polyfills import REAL_CLASSES
+
+_IMMUTABLE_TYPE = 1 << 8
+_FLAGS = type.__dict__["__flags__"].__get__
+
+
+def is_fixed(cls: type) -> bool:
+    """Whether the attributes of `cls` need no guards, because nothing changes them."""
+    return bool(_FLAGS(cls) & _IMMUTABLE_TYPE) or cls in REAL_CLASSES
+
+
+class Class(Instance):
+    __slots__ = ("bases", "skeleton")
+    bases: Variable
+    skeleton: dict[str, object]
+    """What a new class is created from: its names in order, with None for what is set afterwards."""
+
+    def namespace(self) -> Any:
+        if self.attributes is None and self.source is not None:
+            source = self.source.class_dict()
+            self.attributes = self.tracer.resolve(source, source.get(self.real))
+        return self.attributes
+
+    def is_constant(self, depth: int = 0) -> bool:
+        return self.source is not None and self.kind is type and (depth > 0 or is_fixed(self.real))
+
+    def constant(self) -> Any:
+        return self.real if self.source is not None else super().constant()
+
+    def create(self, out: Emitter) -> str:
+        return out.constant(self.real) if is_fixed(self.real) else super().create(out)
+
+    def allocate(self, out: Emitter) -> str:
+        skeleton = out.constant(self.skeleton, "skeleton")
+        return f"type.__new__({self.class_name(out)}, {self.real.__name__!r}, {out.value(self.bases)}, {skeleton})"
+
+    def fill(self, out: Emitter, name: str) -> None:
+        if self.source is not None:
+            return
+        made = vars(self.real)
+        for key in made.keys() - self.attributes.entries.keys():
+            out.line(f"type.__delattr__({name}, {key!r})")
+        for key, value in self.attributes.entries.items():
+            if not (type(value) is Constant and key in made and made[key] is value.value):
+                out.line(f"type.__setattr__({name}, {key!r}, {out.value(value)})")
+
+
+class Module(Instance):
+    """A Python module, pinned by identity."""
+
+    __slots__ = ()

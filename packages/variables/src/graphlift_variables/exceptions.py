@@ -1,0 +1,59 @@
+"""Exceptions are instances whose arguments, cause, context and traceback are fields."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from graphlift_effects import Emitter
+from graphlift_variables.base import FALSE, NONE, TRUE, Tracer, Variable
+from graphlift_variables.classes import is_fixed
+from graphlift_variables.errors import UNMODELLED, Unsupported
+from graphlift_variables.instances import Instance
+from graphlift_variables.sequences import new_tuple
+
+_FIELDS = BaseException.__dict__
+ARGS, CAUSE, CONTEXT = _FIELDS["args"], _FIELDS["__cause__"], _FIELDS["__context__"]
+SUPPRESS_CONTEXT, TRACEBACK = _FIELDS["__suppress_context__"], _FIELDS["__traceback__"]
+_FIRST_ARGUMENT = {StopIteration: "value", SystemExit: "code", ImportError: "msg", SyntaxError: "msg"}
+_PARSE_SEVERAL_ARGUMENTS = (OSError, SyntaxError, SystemExit)
+_NEVER_MODELLED = (UnicodeEncodeError, UnicodeDecodeError, UnicodeTranslateError, BaseExceptionGroup)
+
+
+class Error(Instance):
+    __slots__ = ()
+
+    def field(self, descriptor: Any) -> Variable | None:
+        found = super().field(descriptor)
+        if found is None and self.source is None and is_fixed(descriptor.__objclass__):
+            return FALSE if descriptor is SUPPRESS_CONTEXT else NONE
+        return found
+
+    def set_field(self, descriptor: Any, value: Variable | None) -> None:
+        super().set_field(descriptor, value)
+        if descriptor is CAUSE:
+            self.fields.pop(SUPPRESS_CONTEXT, None)  # Setting the cause sets it, so it is filled afterwards.
+            self.fields[SUPPRESS_CONTEXT] = TRUE
+
+    def allocate(self, out: Emitter) -> str:
+        base = next(base for base in self.kind.__mro__ if is_fixed(base) and issubclass(base, BaseException))
+        return f"{out.constant(base.__new__)}({self.class_name(out)})"
+
+    def initialize(self, base: type, args: Sequence[Variable]) -> None:
+        """What the `__init__` of the built-in exception `base` does with positional arguments."""
+        check_modelled(self.kind, len(args))
+        self.set_field(ARGS, new_tuple(self.tracer, args))
+        for owner, name in _FIRST_ARGUMENT.items():
+            if issubclass(base, owner) and args and (len(args) == 1 or owner is StopIteration):
+                self.set_field(owner.__dict__[name], args[0])
+
+
+def check_modelled(kind: type, count: int) -> None:
+    if issubclass(kind, _NEVER_MODELLED) or (count > 1 and issubclass(kind, _PARSE_SEVERAL_ARGUMENTS)):
+        raise Unsupported(UNMODELLED, f"{kind.__name__} interprets its arguments")
+
+
+def new_error(tracer: Tracer, kind: type, args: Sequence[Variable]) -> Error:
+    made = Error(tracer, kind)
+    made.initialize(kind, args)
+    return made

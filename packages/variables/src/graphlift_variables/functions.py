@@ -1,0 +1,117 @@
+"""Python functions, and the binding of arguments to their parameters."""
+
+from __future__ import annotations
+
+import inspect
+import types
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from graphlift_effects import Emitter
+from graphlift_variables.base import NONE, Tracer, Variable
+from graphlift_variables.errors import RAISES, Unsupported
+from graphlift_variables.instances import Instance
+from graphlift_variables.mappings import Dict, new_dict
+from graphlift_variables.sequences import Tuple, new_tuple
+
+FIELDS = types.FunctionType.__dict__
+GLOBALS, CLOSURE = FIELDS["__globals__"], FIELDS["__closure__"]
+DEFAULTS, KEYWORD_DEFAULTS = FIELDS["__defaults__"], FIELDS["__kwdefaults__"]
+
+
+def polyfill_globals(function: types.FunctionType) -> dict[str, Any] | None:
+    """The globals of a polyfill, which are trusted not to change; None for any other function."""
+    return function.__globals__ if "__graphlift_polyfill__" in function.__globals__ else None
+
+
+class Function(Instance):
+    __slots__ = ("code", "home", "rule")
+    code: types.CodeType
+    home: dict[str, Any] | None
+    """The real globals, if this is a polyfill."""
+    rule: Any
+
+    def known(self, descriptor: Any) -> Variable:
+        """A field that every function has."""
+        return self.field(descriptor) or NONE
+
+    def allocate(self, out: Emitter) -> str:
+        namespace = out.constant(self.home) if self.home else out.value(self.known(GLOBALS))
+        arguments = f"{out.constant(self.code, 'code')}, {namespace}, None, None, {out.value(self.known(CLOSURE))}"
+        return f"{out.constant(types.FunctionType)}({arguments})"
+
+    def is_settable(self, descriptor: Any) -> bool:
+        return descriptor is not GLOBALS and descriptor is not CLOSURE
+
+
+def new_function(tracer: Tracer, code: types.CodeType, home: dict[str, Any] | None) -> Function:
+    made = Function(tracer, types.FunctionType)
+    made.code, made.home, made.rule = code, home, None
+    return made
+
+
+def bind(function: Function, args: Sequence[Variable], kwargs: Mapping[str, Variable]) -> list[Any] | None:
+    """The parameters' values in slot order, or None if the call does not fit."""
+    code = function.code
+    count, flags = code.co_argcount, code.co_flags
+    has_rest, has_options = flags & inspect.CO_VARARGS, flags & inspect.CO_VARKEYWORDS
+    named = count + code.co_kwonlyargcount
+    if len(args) == count == named and not kwargs and not has_rest and not has_options:
+        return list(args)
+    if len(args) > count and not has_rest:
+        return None
+    slots: list[Any] = list(args[:count])
+    slots += [None] * (named - len(slots))
+    options = {}
+    if kwargs:
+        names = code.co_varnames[code.co_posonlyargcount : named]
+        for name, value in kwargs.items():
+            if name in names:
+                slot = code.co_posonlyargcount + names.index(name)
+                if slots[slot] is not None:
+                    return None
+                slots[slot] = value
+            elif has_options:
+                options[name] = value
+            else:
+                return None
+    for slot in range(min(len(args), count), named):
+        if slots[slot] is None:
+            slots[slot] = _default(function, slot)
+            if slots[slot] is None:
+                return None
+    if has_rest:
+        slots.append(new_tuple(function.tracer, args[count:]))
+    if has_options:
+        slots.append(new_dict(function.tracer, options))
+    return slots
+
+
+def _default(function: Function, slot: int) -> Variable | None:
+    from_end = function.code.co_argcount - slot
+    if from_end > 0:
+        defaults = function.known(DEFAULTS).force()
+        if isinstance(defaults, Tuple) and from_end <= len(defaults.items):
+            return defaults.items[-from_end]  # type: ignore[no-any-return]
+        return None
+    defaults = function.known(KEYWORD_DEFAULTS).force()
+    return defaults.get(function.code.co_varnames[slot]) if isinstance(defaults, Dict) else None
+
+
+def binding_error(function: Function, count: int, keywords: Sequence[str]) -> Exception:
+    """CPython's own complaint about a call that does not fit: it is raised before the body would run."""
+    code = function.code
+    cells = tuple(types.CellType() for _ in code.co_freevars)
+    shell = types.FunctionType(code, {}, None, None, cells)
+    qualified_name = function.field(FIELDS["__qualname__"])
+    shell.__qualname__ = qualified_name.constant() if qualified_name else code.co_qualname
+    defaults, keyword_defaults = function.known(DEFAULTS).force(), function.known(KEYWORD_DEFAULTS).force()
+    if isinstance(defaults, Tuple):
+        shell.__defaults__ = (None,) * defaults.size()
+    if isinstance(keyword_defaults, Dict):
+        shell.__kwdefaults__ = dict.fromkeys(keyword_defaults.load())
+    try:
+        shell(*[None] * count, **dict.fromkeys(keywords))
+    except TypeError as error:
+        return function.tracer.error(TypeError, *error.args)
+    return Unsupported(RAISES, f"the arguments do not fit {shell.__qualname__}")

@@ -1,0 +1,152 @@
+"""Tuples, lists and deques. The payload is a real container of variables, so its methods are CPython's own."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Sequence
+from typing import Any
+
+from graphlift_effects import Emitter
+from graphlift_guards import Length
+from graphlift_sources import Source
+from graphlift_variables.base import Tracer, Variable
+from graphlift_variables.errors import check_size
+from graphlift_variables.instances import Instance
+
+MAXLEN = deque.__dict__["maxlen"]
+
+
+def is_struct_sequence(kind: type) -> bool:
+    """Whether `kind` is a named tuple written in C, such as `sys.version_info`."""
+    return "n_sequence_fields" in kind.__dict__
+
+
+def has_own_constructor(kind: type) -> bool:
+    """Whether this C subclass of tuple refuses `tuple.__new__`, and is called with its items instead."""
+    return kind is not tuple and type(kind.__new__) is type(tuple.__new__) and kind.__new__ is not tuple.__new__
+
+
+class SequenceVariable(Instance):
+    """The items of an existing sequence are read when first needed."""
+
+    __slots__ = ("loaded",)
+    storage: Any
+
+    def __init__(self, tracer: Tracer, kind: type, source: Source | None = None, real: Any = None) -> None:
+        super().__init__(tracer, kind, source, real)
+        self.loaded: Any = None
+
+    @property
+    def items(self) -> Any:
+        if self.loaded is None:
+            assert self.source is not None
+            size = self.storage.__len__(self.real)
+            check_size(size, self.source.name)
+            self.tracer.require(Length(self.source, size))
+            load, item = self.tracer.load, self.source.item
+            self.loaded = self.hold([load(item(i), v) for i, v in enumerate(self.storage.__iter__(self.real))])
+        return self.loaded
+
+    def hold(self, items: list[Variable]) -> Any:
+        """The payload that starts with the items of the real object."""
+        return self.storage(items)
+
+    def size(self) -> int:
+        if self.loaded is None and self.source is not None and not self.tracer.is_written(self):
+            size: int = self.storage.__len__(self.real)
+            self.tracer.require(Length(self.source, size))
+            return size
+        return len(self.items)
+
+
+class Tuple(SequenceVariable):
+    __slots__ = ()
+    storage = tuple
+
+    def is_constant(self, depth: int = 0) -> bool:
+        plain = self.kind is tuple or has_own_constructor(self.kind)
+        return plain and all(item.is_constant(depth and depth - 1) for item in self.items)
+
+    def constant(self) -> Any:
+        if self.kind is not tuple and not has_own_constructor(self.kind):
+            return super().constant()
+        values = [item.constant() for item in self.items]
+        return self.real if self.source and is_struct_sequence(self.kind) else self.kind(values)
+
+    def allocate(self, out: Emitter) -> str:
+        display = f"({out.values(self.loaded)}{',' * (len(self.loaded) == 1)})"
+        if self.kind is tuple:
+            return display
+        if has_own_constructor(self.kind):
+            return f"{self.class_name(out)}({display})"
+        return f"tuple.__new__({self.class_name(out)}, {display})"
+
+
+class List(SequenceVariable):
+    __slots__ = ("appended",)
+    storage: Any = list
+    allocator = staticmethod(list.__new__)
+
+    def __init__(self, tracer: Tracer, kind: type, source: Source | None = None, real: Any = None) -> None:
+        super().__init__(tracer, kind, source, real)
+        self.appended: list[Variable] = []
+
+    def hold(self, items: list[Variable]) -> Any:
+        return items + self.appended
+
+    def append(self, item: Variable) -> None:
+        """Appending to a history must not guard its length."""
+        (self.appended if self.loaded is None else self.loaded).append(item)
+        self.tracer.write(self.storage.append, self, item)
+
+    def is_constant(self, depth: int = 0) -> bool:
+        return depth > 0 and self.kind is list and all(item.is_constant(depth - 1) for item in self.items)
+
+    def constant(self) -> Any:
+        return [item.constant() for item in self.items] if self.kind is list else super().constant()
+
+    def allocate(self, out: Emitter) -> str:
+        return "[]" if self.kind is list else super().allocate(out)
+
+    def fill_payload(self, out: Emitter, name: str) -> None:
+        if self.loaded:
+            out.line(f"list.extend({name}, [{out.values(self.loaded)}])")
+
+
+class Deque(List):
+    __slots__ = ()
+    storage = deque
+    allocator = staticmethod(deque.__new__)
+
+    def hold(self, items: list[Variable]) -> Any:
+        maxlen = self.field(MAXLEN)
+        return deque(items + self.appended, maxlen.constant() if maxlen else None)
+
+    def is_settable(self, descriptor: Any) -> bool:
+        return descriptor is not MAXLEN
+
+    def fill_payload(self, out: Emitter, name: str) -> None:
+        out.line(f"{out.constant(deque.__init__)}({name}, [{out.values(self.loaded)}], {self.loaded.maxlen})")
+
+
+def new_tuple(tracer: Tracer, items: Sequence[Variable], kind: type = tuple) -> Tuple:
+    made = Tuple(tracer, kind)
+    made.loaded = tuple(items)
+    return made
+
+
+def new_list(tracer: Tracer, items: list[Variable], kind: type = list) -> List:
+    made = List(tracer, kind)
+    made.loaded = items
+    return made
+
+
+def exact_items(variable: Variable) -> Any:
+    """The items of a list or tuple that iterates as the built-in ones do, or None."""
+    if type(variable) is not List and type(variable) is not Tuple:
+        return None
+    if variable.kind is not variable.storage:
+        iterate = variable.tracer.lookup(variable.kind, "__iter__")
+        if iterate is None or not iterate.is_singleton(variable.storage.__iter__):
+            return None
+    return variable.items

@@ -1,0 +1,56 @@
+"""The decoder and `resume` against CPython, on the shared corpus."""
+
+import sys
+
+import pytest
+from evaluator import Evaluator
+from programs import PROGRAMS, attempt
+
+from graphlift_interpreter.bytecode import Op
+
+each_program = pytest.mark.parametrize("program", PROGRAMS, ids=lambda program: program.__name__)
+
+
+def steps_of(program):
+    evaluator = Evaluator()
+    evaluator.run(program)
+    return range(1, evaluator.steps + 1)
+
+
+@each_program
+def test_the_neutral_instructions_mean_what_the_bytecode_does(program):
+    assert Evaluator().run(program) == program()
+
+
+@each_program
+def test_cpython_can_take_over_at_any_step(program):
+    expected = program()
+    for step in steps_of(program):
+        assert Evaluator(hand_over_at=step).run(program) == expected, step
+        assert sys.exception() is None
+
+
+def test_the_corpus_uses_every_op():
+    evaluator = Evaluator()
+    for program in PROGRAMS:
+        evaluator.run(program)
+    never_run = {Op.UNSUPPORTED} if sys.version_info >= (3, 12) else {Op.UNSUPPORTED, Op.SAVE_LOCAL}
+    assert set(Op) - evaluator.ops == never_run
+
+
+UNWINDING = {
+    "comprehension_that_raises",
+    "generator_throw_and_close",
+    "nested_finally",
+    "nested_handlers",
+    "with_statements",
+    "yield_from_delegates_throw_and_close",
+}
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+@pytest.mark.parametrize("program", [each for each in PROGRAMS if each.__name__ in UNWINDING])
+def test_an_error_handed_over_at_any_step_reaches_the_same_handler(program):
+    for step in steps_of(program):
+        expected = attempt(Evaluator(raise_at=step).run, program)
+        assert attempt(Evaluator(raise_at=step, hand_over_at=step).run, program) == expected, step
