@@ -25,6 +25,7 @@ class Evaluator:
         self.hand_over_at = hand_over_at
         self.raise_at = raise_at
         self.steps = 0
+        self.first_visits = {}  # The step at which each place was first reached.
         self.ops = set()
         self.filename = None
 
@@ -32,15 +33,16 @@ class Evaluator:
         self.filename = function.__code__.co_filename
         return self.call(function, (), {})
 
-    def hands_over_now(self):
+    def hands_over_now(self, frame, state="running"):
         self.steps += 1
+        self.first_visits.setdefault((frame.program, frame.pc, state), self.steps)
         return self.steps == self.hand_over_at
 
     def call(self, function, args, kwargs):
         if type(function) is types.MethodType:
             function, args = function.__func__, (function.__self__, *args)
         if function is builtins.__build_class__:
-            return self.build_class(args[0], args[1], args[2:], kwargs)
+            return self.build_class(args[0], args[1], tuple(args[2:]), kwargs)
         if type(function) is not types.FunctionType or function.__code__.co_filename != self.filename:
             return function(*args, **kwargs)
         arguments = bind(function, args, kwargs)
@@ -71,7 +73,9 @@ def bind(function, args, kwargs):
     except TypeError:
         return None
     bound.apply_defaults()
-    variadic_last = sorted(signature.parameters.values(), key=lambda p: p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD))
+    variadic_last = sorted(
+        signature.parameters.values(), key=lambda p: p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
+    )
     return [bound.arguments[parameter.name] for parameter in variadic_last]
 
 
@@ -118,8 +122,9 @@ class Generator:
         raise RuntimeError("generator ignored GeneratorExit")
 
     def is_native(self):
-        if self.native is None and (self.state == "finished" or self.frame.evaluator.hands_over_now()):
-            self.go_native(self.state)
+        frame, state = self.frame, self.state
+        if self.native is None and (state == "finished" or frame.evaluator.hands_over_now(frame, state)):
+            self.go_native(state)
         return self.native is not None
 
     def go_native(self, state, error=None):
@@ -184,7 +189,7 @@ class Frame:
             while True:
                 instruction = self.program.instructions[self.pc]
                 if error is None:
-                    hands_over = self.evaluator.hands_over_now()
+                    hands_over = self.evaluator.hands_over_now(self)
                     if self.evaluator.steps == self.evaluator.raise_at:
                         error = Injected()
                     if hands_over or instruction.op is Op.UNSUPPORTED:
@@ -216,6 +221,7 @@ class Frame:
             set_handled(None)  # So that raising leaves the context alone.
             raise error
         assert len(self.stack) >= handler.depth
+        error.__traceback__ = types.TracebackType(error.__traceback__, sys._getframe(), 0, 0)
         self.stack[handler.depth :] = [0, error] if handler.keeps_offset else [error]
         self.pc = handler.target
 
@@ -227,7 +233,9 @@ class Frame:
     def unbound(self, slot):
         name = self.program.slot_names[slot]
         if slot < len(self.slots) - len(self.program.code.co_freevars):
-            return UnboundLocalError(f"cannot access local variable '{name}' where it is not associated with a value")
+            return UnboundLocalError(
+                f"cannot access local variable '{name}' where it is not associated with a value"
+            )
         message = f"cannot access free variable '{name}' where it is not associated with a value"
         return NameError(f"{message} in enclosing scope")
 

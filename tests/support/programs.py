@@ -41,7 +41,9 @@ class Manager:
         return self.name
 
     def __exit__(self, cls, error, traceback):
-        self.log.append(("exit", self.name, cls, describe(error), traceback is None, sys.exception() is error))
+        self.log.append(
+            ("exit", self.name, cls, describe(error), traceback is None, sys.exception() is error)
+        )
         return self.swallow
 
 
@@ -683,7 +685,12 @@ def yield_from_delegates_throw_and_close():
         finally:
             log.append("outer finally")
 
-    for iterable, error in (inner(), KeyError), (inner(), IndexError), (inner(), ValueError), ([1], ValueError):
+    for iterable, error in (
+        (inner(), KeyError),
+        (inner(), IndexError),
+        (inner(), ValueError),
+        ([1], ValueError),
+    ):
         generator = outer(iterable)
         log += next(generator), generator.throw(error("thrown")), generator.close()
     return log

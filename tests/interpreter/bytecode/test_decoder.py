@@ -19,7 +19,17 @@ from graphlift_interpreter.bytecode.native import count_values
 
 MODULES = (
     *("argparse", "ast", "asyncio.base_events", "collections", "contextlib", "dataclasses", "enum"),
-    *("functools", "inspect", "logging", "os", "subprocess", "tarfile", "traceback", "typing", "unittest.mock"),
+    *(
+        "functools",
+        "inspect",
+        "logging",
+        "os",
+        "subprocess",
+        "tarfile",
+        "traceback",
+        "typing",
+        "unittest.mock",
+    ),
 )
 PUSHES_ONE = {Op.CONST, Op.LOAD_LOCAL, Op.SAVE_LOCAL, Op.LOAD_CELL, Op.LOAD_GLOBAL, Op.GLOBALS, Op.NAMESPACE}
 POPS_ONE = {Op.STORE_LOCAL, Op.STORE_CELL, Op.POP, Op.JUMP_IF, Op.JUMP_IF_IS, Op.POP_HANDLED}
@@ -63,7 +73,15 @@ def consistent_depths(program):
         assert op is not Op.RETURN or depth == 1, (program.code, pc)
         pending += [(following, depth - operands + results) for following in successors(instruction, pc)]
         if handler:
-            can_raise = op in (Op.APPLY, Op.CALL, Op.CALL_SPREAD, Op.LOAD_ATTR, Op.RAISE, Op.RERAISE, Op.YIELD)
+            can_raise = op in (
+                Op.APPLY,
+                Op.CALL,
+                Op.CALL_SPREAD,
+                Op.LOAD_ATTR,
+                Op.RAISE,
+                Op.RERAISE,
+                Op.YIELD,
+            )
             assert handler.depth <= depth - operands * can_raise, (program.code, pc)
             pending.append((handler.target, handler.depth + 1 + handler.keeps_offset))
     for unit, pc in program.origin.pcs.items():

@@ -77,7 +77,9 @@ def test_loop_headers_nest():
                     print("handler")
         print("after")
 
-    headers = {name: loop_headers(*at(function, name)) for name in ("before", "outer", "inner", "handler", "after")}
+    headers = {
+        name: loop_headers(*at(function, name)) for name in ("before", "outer", "inner", "handler", "after")
+    }
     assert headers["before"] == headers["after"] == frozenset()
     assert len(headers["outer"]) == 1
     assert headers["outer"] < headers["inner"]

@@ -9,12 +9,15 @@ from programs import PROGRAMS, attempt
 from graphlift_interpreter.bytecode import Op
 
 each_program = pytest.mark.parametrize("program", PROGRAMS, ids=lambda program: program.__name__)
+each_extent = pytest.mark.parametrize(
+    "repeats", [pytest.param(False, id="first-visits"), pytest.param(True, id="all", marks=pytest.mark.slow)]
+)
 
 
-def steps_of(program):
+def steps_of(program, repeats):
     evaluator = Evaluator()
     evaluator.run(program)
-    return range(1, evaluator.steps + 1)
+    return range(1, evaluator.steps + 1) if repeats else evaluator.first_visits.values()
 
 
 @each_program
@@ -22,10 +25,11 @@ def test_the_neutral_instructions_mean_what_the_bytecode_does(program):
     assert Evaluator().run(program) == program()
 
 
+@each_extent
 @each_program
-def test_cpython_can_take_over_at_any_step(program):
+def test_cpython_can_take_over_at_any_step(program, repeats):
     expected = program()
-    for step in steps_of(program):
+    for step in steps_of(program, repeats):
         assert Evaluator(hand_over_at=step).run(program) == expected, step
         assert sys.exception() is None
 
@@ -50,7 +54,8 @@ UNWINDING = {
 
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 @pytest.mark.parametrize("program", [each for each in PROGRAMS if each.__name__ in UNWINDING])
-def test_an_error_handed_over_at_any_step_reaches_the_same_handler(program):
-    for step in steps_of(program):
+@each_extent
+def test_an_error_handed_over_at_any_step_reaches_the_same_handler(program, repeats):
+    for step in steps_of(program, repeats):
         expected = attempt(Evaluator(raise_at=step).run, program)
         assert attempt(Evaluator(raise_at=step, hand_over_at=step).run, program) == expected, step

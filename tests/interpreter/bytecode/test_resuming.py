@@ -106,7 +106,9 @@ def test_making_a_generator_runs_nothing(name, op, offset, expected, rest):
 
 def test_a_generator_keeps_its_handled_exception_to_itself():
     log, handled = [], KeyError()
-    generator = resume_generator(*state(counting, Op.YIELD, offset=1, log=log), [], "suspended", handled=handled)
+    generator = resume_generator(
+        *state(counting, Op.YIELD, offset=1, log=log), [], "suspended", handled=handled
+    )
     assert sys.exception() is None
     assert list(generator) == [] and log == [handled]
 
@@ -135,7 +137,9 @@ def test_a_call_site_is_the_users_line(offset):
     stub = types.FunctionType(call_site(code, line), globals())
     with warnings.catch_warnings(record=True, action="always") as caught:
         stub(warnings.warn, ("careful",), {"category": FutureWarning})
-    assert [(each.filename, each.lineno, each.category) for each in caught] == [(__file__, line, FutureWarning)]
+    assert [(each.filename, each.lineno, each.category) for each in caught] == [
+        (__file__, line, FutureWarning)
+    ]
     with pytest.raises(ValueError) as raised:
         stub(int, ("x",), {})
     last = traceback.extract_tb(raised.tb)[-1]

@@ -37,7 +37,8 @@ _STOP_ITERATION_ERROR = bytes([opcode.opmap.get("CALL_INTRINSIC_1", 0), 3])
 _JUMPS = frozenset({Op.JUMP, Op.JUMP_IF, Op.JUMP_IF_IS})
 _RULES = [RULES.get(name) for name in opcode.opname]
 _ENDS_RUN = [
-    name.startswith(("RETURN_", "RAISE_", "RERAISE", "JUMP_FORWARD", "JUMP_BACKWARD")) for name in opcode.opname
+    name.startswith(("RETURN_", "RAISE_", "RERAISE", "JUMP_FORWARD", "JUMP_BACKWARD"))
+    for name in opcode.opname
 ]
 
 _expansions: dict[int, Expansion] = {}

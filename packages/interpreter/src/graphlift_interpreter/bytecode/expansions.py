@@ -156,8 +156,7 @@ def _on_two_slots(first: Op, second: Op, popped: int) -> Callable[[int], Expansi
 WITHOUT_ARGUMENT: dict[str, Expansion] = {
     **dict.fromkeys(("NOP", "NOT_TAKEN", "RESUME", "PRECALL"), NOTHING),
     "PUSH_NULL": ((), 0, 1, 1),
-    "POP_TOP": plain(1, 0, POP),
-    "POP_ITER": plain(1, 0, POP),
+    **dict.fromkeys(("POP_TOP", "POP_ITER"), plain(1, 0, POP)),
     "END_SEND": plain(2, 1, swap(2), POP),
     "UNARY_POSITIVE": function_of(operator.pos, 1),
     "UNARY_NEGATIVE": function_of(operator.neg, 1),

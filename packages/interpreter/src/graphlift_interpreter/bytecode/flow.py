@@ -46,8 +46,11 @@ def loop_headers(program: Program, pc: int) -> frozenset[int]:
     return frozenset(header for header, body in loops.items() if pc in body)
 
 
-def _read_by_super(program: Program) -> int:
+def _always_live(program: Program) -> int:
+    """What `super()` reads from the frame, and the cell that `resume` returns for a class body."""
     code = program.code
+    if "__class__" in code.co_cellvars:
+        return 1 << program.slot_names.index("__class__")
     if "__class__" not in code.co_freevars:
         return int("super" in code.co_names and code.co_argcount > 0)
     first_free = len(program.slot_names) - len(code.co_freevars)
@@ -59,7 +62,7 @@ def _find_live_slots(program: Program) -> list[int]:
     everything = (1 << len(program.slot_names)) - 1
     if not _INSPECTS_FRAME.isdisjoint(program.code.co_names):
         return [everything] * len(instructions)
-    always = _read_by_super(program)
+    always = _always_live(program)
     live = [always] * len(instructions)
     transfers = []
     revisits = False

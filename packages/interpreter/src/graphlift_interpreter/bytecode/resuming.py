@@ -37,7 +37,9 @@ def resume(
     pc = _make_cells(program, pc, slots)
     cells = program.code.co_cellvars
     is_class_body = namespace is not None and not program.code.co_flags & inspect.CO_OPTIMIZED
-    class_cell = slots[program.slot_names.index("__class__")] if is_class_body and "__class__" in cells else None
+    class_cell = (
+        slots[program.slot_names.index("__class__")] if is_class_body and "__class__" in cells else None
+    )
     code, closure = _prepare(program, pc, slots, stack, error, None)
     del error  # Its traceback will hold this frame.
     if is_class_body:
@@ -66,7 +68,9 @@ def resume_generator(
     if state == "suspended":
         pc -= 1
         if program.instructions[pc].op is not Op.YIELD:
-            raise ValueError(f"{program.code.co_qualname} cannot be suspended at {pc + 1}: no YIELD precedes it")
+            raise ValueError(
+                f"{program.code.co_qualname} cannot be suspended at {pc + 1}: no YIELD precedes it"
+            )
         stack.append(None)
     elif state == "finished":
         pc = 0

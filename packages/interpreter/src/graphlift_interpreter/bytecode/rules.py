@@ -72,6 +72,14 @@ def _return_const(walk: Walk, index: int) -> Expansion:
     return plain(0, 0, const(walk.constants[index]), (Op.RETURN, None))
 
 
+if VERSION >= (3, 14):
+
+    @_lowers("POP_TOP")
+    def _pop_top(walk: Walk, _: int) -> Expansion:
+        """A `with` that swallows an exception discards the NULL beside `__exit__` this way."""
+        return () if walk.shape & 1 else (POP,), 1, 0, 0
+
+
 @_lowers("COPY")
 def _copy(walk: Walk, distance: int) -> Expansion:
     nulls = walk.shape & (1 << distance) - 1
@@ -260,7 +268,9 @@ RULES["TO_BOOL"] = lambda walk, _: (_to_bool(walk), 0, 0, 0)
 
 
 def _jump(direction: int) -> Rule:
-    return lambda walk, delta: plain(0, 0, (Op.JUMP, walk.reach(walk.following + direction * delta, walk.shape)))
+    return lambda walk, delta: plain(
+        0, 0, (Op.JUMP, walk.reach(walk.following + direction * delta, walk.shape))
+    )
 
 
 def _jump_if(direction: int, expected: bool) -> Rule:
