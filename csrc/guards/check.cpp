@@ -1,11 +1,6 @@
-#include "check.h"
-
-#include <cstddef>
-#include <new>
-
+// The Python type `Check`.
 #include "program.h"
-
-#include <structmember.h>
+#include "types.h"
 
 namespace graphlift {
 namespace {
@@ -17,22 +12,13 @@ struct Check {
   PyObject* weak_references;
 };
 
+PyObject* check_type;
+
 Check* as_check(PyObject* self) { return reinterpret_cast<Check*>(self); }
 
 Program& program_of(PyObject* self) {
   if (!as_check(self)->program) raise(PyExc_ReferenceError, "this check has been garbage collected");
   return *as_check(self)->program;
-}
-
-template <class Body>
-PyObject* guarded(Body body) noexcept {
-  try {
-    return body().release();
-  } catch (const PythonError&) {
-    return nullptr;
-  } catch (const std::bad_alloc&) {
-    return PyErr_NoMemory();
-  }
 }
 
 // A read that is missing is reported as a failed `Present`.
@@ -49,10 +35,7 @@ Ref guard_at(const Program& program, size_t index) {
 
 PyObject* call(PyObject* self, PyObject* const* arguments, size_t count, PyObject* keywords) {
   return guarded([&] {
-    if (PyVectorcall_NARGS(count) != 1 || (keywords && PyTuple_GET_SIZE(keywords)))
-      raise(PyExc_TypeError, "a check takes one argument, the list or tuple of values");
-    uint32_t blame;
-    Ref reads = run(program_of(self), arguments[0], blame);
+    Ref reads = reads_if_passing(self, only_values("a check", arguments, count, keywords));
     return reads ? std::move(reads) : Ref::borrow(Py_None);
   });
 }
@@ -60,7 +43,7 @@ PyObject* call(PyObject* self, PyObject* const* arguments, size_t count, PyObjec
 PyObject* explain(PyObject* self, PyObject* values) {
   return guarded([&] {
     uint32_t blame;
-    if (run(program_of(self), values, blame)) return Ref::borrow(Py_None);
+    if (run(program_of(self), only_values("a check", &values, 1, nullptr), blame)) return Ref::borrow(Py_None);
     return Ref::checked(PyObject_CallFunctionObjArgs(bindings.explain, guard_at(program_of(self), blame).get(), values, nullptr));
   });
 }
@@ -122,21 +105,14 @@ int clear(PyObject* self) {
   return 0;
 }
 
-void destroy(PyObject* self) {
-  PyTypeObject* type = Py_TYPE(self);
-  PyObject_GC_UnTrack(self);
-  PyObject_ClearWeakRefs(self);
-  clear(self);
-  type->tp_free(self);
-  Py_DECREF(type);
-}
-
-template <class Function>
-PyType_Slot slot(int id, Function* function) {
-  return {id, reinterpret_cast<void*>(function)};
-}
-
 }  // namespace
+
+bool is_check(PyObject* object) { return as_object(Py_TYPE(object)) == check_type; }
+
+Ref reads_if_passing(PyObject* check, PyObject* values) {
+  uint32_t blame;
+  return run(program_of(check), values, blame);
+}
 
 Ref make_check_type() {
   static PyMethodDef methods[] = {
@@ -155,14 +131,13 @@ Ref make_check_type() {
       "Check(guards, reads=())\n--\n\n"
       "Guards compiled to native code. check(values) gives the tuple of the reads' values, or None.";
   static PyType_Slot slots[] = {
-      slot(Py_tp_new, create),        slot(Py_tp_dealloc, destroy),  slot(Py_tp_traverse, traverse),
+      slot(Py_tp_new, create),        slot(Py_tp_dealloc, destroy<clear>), slot(Py_tp_traverse, traverse),
       slot(Py_tp_clear, clear),       slot(Py_sq_length, length),    slot(Py_tp_call, PyVectorcall_Call),
       slot(Py_nb_bool, always_true),  slot(Py_tp_methods, methods),  slot(Py_tp_getset, properties),
       slot(Py_tp_members, members),   slot(Py_tp_doc, documentation), {}};
-  static PyType_Spec spec = {
-      "graphlift_guards.Check", sizeof(Check), 0,
-      Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_IMMUTABLETYPE, slots};
-  return Ref::checked(PyType_FromSpec(&spec));
+  static PyType_Spec spec = {"graphlift_guards.Check", sizeof(Check), 0, kTypeFlags | Py_TPFLAGS_HAVE_VECTORCALL, slots};
+  check_type = Ref::checked(PyType_FromSpec(&spec)).release();
+  return Ref::borrow(check_type);
 }
 
 }  // namespace graphlift

@@ -5,12 +5,7 @@
 namespace graphlift {
 namespace {
 
-struct Nesting {
-  Nesting() {
-    if (Py_EnterRecursiveCall(" while comparing a guarded value")) throw PythonError{};
-  }
-  ~Nesting() { Py_LeaveRecursiveCall(); }
-};
+constexpr const char* kComparing = " while comparing a guarded value";
 
 bool same_float(double a, double b) { return std::isnan(a) ? std::isnan(b) : a == b && std::signbit(a) == std::signbit(b); }
 
@@ -63,7 +58,7 @@ bool same_foreign(PyObject* expected, PyObject* actual) {
 
 template <class Predicate>
 bool all_parts(PyObject* value, Predicate holds) {
-  Nesting nesting;
+  Nesting nesting(kComparing);
   if (PyTuple_Check(value)) {
     for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(value); ++i)
       if (!holds(PyTuple_GET_ITEM(value, i))) return false;
@@ -89,7 +84,7 @@ bool equals(PyObject* expected, PyObject* actual) {
     if (PyType_HasFeature(Py_TYPE(expected), flag)) return is_true(or_missing(base->tp_richcompare(expected, actual, Py_EQ)));
   if (PyFloat_Check(expected)) return same_float(PyFloat_AS_DOUBLE(expected), PyFloat_AS_DOUBLE(actual));
   if (PyComplex_Check(expected)) return same_complex(PyComplex_AsCComplex(expected), PyComplex_AsCComplex(actual));
-  Nesting nesting;
+  Nesting nesting(kComparing);
   if (PyTuple_Check(expected)) {
     if (PyTuple_GET_SIZE(expected) != PyTuple_GET_SIZE(actual)) return false;
     for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(expected); ++i)

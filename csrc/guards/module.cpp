@@ -1,9 +1,9 @@
-// The module graphlift_guards._native. Only `Check` is public; the rest serves this package and tensor plug-ins.
+// The module graphlift_guards._native. Only its types are public; the rest serves this package and tensor plug-ins.
 #include <pybind11/pybind11.h>
 
-#include "check.h"
 #include "equality.h"
 #include "program.h"
+#include "types.h"
 
 namespace py = pybind11;
 using namespace pybind11::literals;
@@ -51,6 +51,9 @@ PyMethodDef type_tests[] = {{"is_int", is_int, METH_O, "is_int(value, /)\n--\n\n
 PYBIND11_MODULE(_native, module) {
   using namespace graphlift;
   module.attr("Check") = translated([] { return cpython::initialise(), make_check_type(); });
+  module.attr("Dispatcher") = translated(make_dispatcher_type);
+  module.attr("Transfer") = translated(make_transfer_type);
+  module.attr("Entry") = translated(make_entry_type);
   if (PyModule_AddFunctions(module.ptr(), type_tests) < 0) throw py::error_already_set();
   module.def("bind", graphlift::bind, py::kw_only(), "guards"_a, "source_type"_a, "pin_type"_a, "getter_of"_a, "facts_of"_a,
              "is_tensor_type"_a, "lower"_a, "explain"_a, "freed"_a);

@@ -41,6 +41,14 @@ inline bool or_false(int result) {
   return result > 0;
 }
 
+// One level of native recursion, counted against Python's limit.
+struct Nesting {
+  explicit Nesting(const char* where) {
+    if (Py_EnterRecursiveCall(where)) throw PythonError{};
+  }
+  ~Nesting() { Py_LeaveRecursiveCall(); }
+};
+
 class Ref {
  public:
   Ref() = default;

@@ -90,8 +90,6 @@ class Run {
 }  // namespace
 
 Ref run(Program& program, PyObject* values, uint32_t& blame) {
-  if (!PyList_Check(values) && !PyTuple_Check(values))
-    raise(PyExc_TypeError, "a check takes a list or tuple of values, not %s", Py_TYPE(values)->tp_name);
   Run call(program, values);
   blame = call.all_blocks();
   return blame == kPassed ? call.reads() : Ref();

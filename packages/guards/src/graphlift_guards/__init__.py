@@ -1,5 +1,6 @@
 """Conditions on sources as data, compiled to a native check that can say what failed."""
 
+from graphlift_guards._native import Dispatcher, Entry, Transfer
 from graphlift_guards.check import Check
 from graphlift_guards.expressions import OPERATIONS, Expression, render_expression
 from graphlift_guards.failures import Failure
@@ -25,7 +26,9 @@ __all__ = [
     "Absent",
     "Check",
     "CodeIs",
+    "Dispatcher",
     "Distinct",
+    "Entry",
     "Equals",
     "Expression",
     "Failure",
@@ -38,6 +41,7 @@ __all__ = [
     "Present",
     "Same",
     "TensorMatches",
+    "Transfer",
     "TypeIs",
     "render_expression",
 ]

@@ -1,6 +1,8 @@
 from collections.abc import Callable, Iterable
-from types import ModuleType
-from typing import Any, Self, final
+from types import MethodType, ModuleType
+from typing import Any, Self, final, overload
+
+from typing_extensions import disjoint_base
 
 from graphlift_guards.failures import Failure
 from graphlift_guards.guards import Guard
@@ -20,6 +22,39 @@ class Check:
     def alive(self) -> bool: ...
     @property
     def steps_run(self) -> int: ...
+
+@final
+class Dispatcher:
+    miss: Callable[[Any], Any]
+    def __new__(cls, miss: Callable[[Any], Any]) -> Self: ...
+    def __call__(self, values: list[Any] | tuple[Any, ...], /) -> Any: ...
+    def __len__(self) -> int: ...
+    def add(self, check: Check, run: Callable[..., Any], /) -> None: ...
+    def remove(self, check: Check, /) -> None: ...
+    def clear(self) -> None: ...
+    def hits(self, check: Check, /) -> int: ...
+    @property
+    def checks(self) -> tuple[Check, ...]: ...
+
+@final
+class Transfer:
+    point: Any
+    values: Any
+    def __new__(cls, point: Any, values: Any) -> Self: ...
+
+@disjoint_base
+class Entry:
+    function: Any
+    dispatcher: Callable[[Any], Any]
+    proceed: Callable[[Transfer], Any]
+    def __init__(
+        self, function: Any, dispatcher: Callable[[Any], Any], proceed: Callable[[Transfer], Any]
+    ) -> None: ...
+    def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
+    @overload
+    def __get__(self, instance: None, owner: type | None = None, /) -> Self: ...
+    @overload
+    def __get__(self, instance: object, owner: type | None = None, /) -> MethodType: ...
 
 def bind(
     *,
