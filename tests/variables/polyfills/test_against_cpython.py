@@ -228,7 +228,9 @@ for name in "add sub mul truediv floordiv mod matmul pow lshift rshift and or xo
     operands = ["2", "None", "make()", f"make({own % 1})", f"make({own % 'NO'})", f"make({reflected % 2})"]
     operands += [f"make({reflected % 'NO'})", f"make({in_place % 3})", f"make({in_place % 'NO'}, {own % 1})"]
     if name in ("add", "mul"):
-        operands += pool("[1]; (1,); 'a'; deque([1]); sub(list, [1]); sub(tuple, [1]); make(index=2); 1.5; {}")
+        operands += pool(
+            "[1]; (1,); 'a'; deque([1]); sub(list, [1]); sub(tuple, [1]); make(index=2); 1.5; {}"
+        )
         operands += [f"make(list, [1], {reflected % 2})", f"make(list, [1], {own % 'NO'})"]
     if name == "or":
         operands += pool("{1: 2}; OrderedDict(a=1); defaultdict(int); {1}; int")
@@ -245,10 +247,14 @@ cases(UNARY, pool("3; 'a'; make(neg=1, pos=2, invert=3, abs=4)"))
 RELATIONS = "__eq__ __ne__ __lt__ __le__ __gt__ __ge__"
 COMPARED = pool("None; 1; 'a'; make(); make(eq=1, lt=2, ge=3); make(eq=NO, ne=NO, gt=NO, le=NO); object()")
 cases(methods([operator], RELATIONS + " is_ is_not"), COMPARED, COMPARED)
-cases(methods([operator], RELATIONS), pool("*related(dict(eq=1, lt=NO), {}); *related({}, dict(eq=NO, gt=1))"))
+cases(
+    methods([operator], RELATIONS), pool("*related(dict(eq=1, lt=NO), {}); *related({}, dict(eq=NO, gt=1))")
+)
 cases(methods([operator], "is_none is_not_none"), pool("None; 0"))
 
-RESULTS = pool("0; 1; -1; True; 1.5; 'a'; None; NO; 2**70; sub(int, 2); sub(float, 2); sub(str, 'é'); KeyError")
+RESULTS = pool(
+    "0; 1; -1; True; 1.5; 'a'; None; NO; 2**70; sub(int, 2); sub(float, 2); sub(str, 'é'); KeyError"
+)
 for functions, names in [
     ([bool, operator.truth, operator.not_], "bool len"),
     ([len], "len"),
@@ -265,7 +271,9 @@ cases([bool, len], pool("make(bool=...); make(len=make(index=2))"))
 cases(round, pool("make(round=1); 2.55"), pool("None; 1"))
 cases([format, object.__format__], pool("make(); make(str='s'); 1.5"), pool("''; '>5'; 1"))
 cases(tuple.__hash__, pool("(); (1, 'a', None); (Item(3), (Item(-1), 2.5)); ([],); Point(1, 2)"))
-ERRORS = [f"{cls}({args})" for cls in ("KeyError", "AttributeError", "NameError") for args in optional("'a'; 1, 2")]
+ERRORS = [
+    f"{cls}({args})" for cls in ("KeyError", "AttributeError", "NameError") for args in optional("'a'; 1, 2")
+]
 cases([BaseException.__str__, BaseException.__repr__], ERRORS)
 cases(KeyError.__str__, ERRORS[:3])
 cases(AttributeError.__str__, ERRORS[3:6])
@@ -312,7 +320,11 @@ cases([itertools.takewhile, itertools.dropwhile], PREDICATES[1:], FEW)
 cases([itertools.cycle, itertools.pairwise], FEW)
 cases([itertools.chain, itertools.compress], FEW, FEW)
 cases(itertools.zip_longest, ["", *FEW], ["", *FEW], optional("fillvalue=9"))
-cases(vars(itertools.chain)["from_iterable"], ["itertools.chain"], [*FEW, "Source('ab', Source(1), KeyError, 'c')"])
+cases(
+    vars(itertools.chain)["from_iterable"],
+    ["itertools.chain"],
+    [*FEW, "Source('ab', Source(1), KeyError, 'c')"],
+)
 cases(itertools.count, optional("2; 0.1; True; 'a'"), optional("step=-2; step=0.1; step=1.0"))
 cases(itertools.repeat, ["1"], optional("2; -1; times=0; 'a'"))
 BOUNDS = pool("None; 0; 2; 5; -1")
@@ -327,15 +339,31 @@ SELECTIONS = [itertools.combinations, itertools.combinations_with_replacement, i
 cases(SELECTIONS, FEW, optional("0; 1; 2; 3; 4; 5; -1"))
 
 RANDOM = random.Random(0)
-SHUFFLES = [[RANDOM.randrange(size // 2 + 2) for _ in range(size)] for size in [*range(12)] * 8 + [40, 63, 64, 200]]
+SHUFFLES = [
+    [RANDOM.randrange(size // 2 + 2) for _ in range(size)] for size in [*range(12)] * 8 + [40, 63, 64, 200]
+]
 SHUFFLES += [sorted(values, reverse=True) + values[:2] for values in SHUFFLES[:40]]
 cases([list.sort, sorted], [f"items(*{values})" for values in SHUFFLES], optional("reverse=True"))
-cases(list.sort, [str(values) for values in SHUFFLES], pool("key=lambda x: -x // 3; key=lambda x: (x % 2, Item(x))"))
-cases(list.sort, pool("[3, 1, 2, 'a', 0]; [1, 0]; spy(list, [2, 1])"), optional("key=lambda x: 1 / x; reverse=1"))
+cases(
+    list.sort,
+    [str(values) for values in SHUFFLES],
+    pool("key=lambda x: -x // 3; key=lambda x: (x % 2, Item(x))"),
+)
+cases(
+    list.sort,
+    pool("[3, 1, 2, 'a', 0]; [1, 0]; spy(list, [2, 1])"),
+    optional("key=lambda x: 1 / x; reverse=1"),
+)
 cases(list.sort, ["data := [2, 1]"], ["key=lambda x: 0", "reverse=None"])
 cases(list.sort, ["*(lambda d: (d.extend(make(lt=lambda *_: d.append(1)) for _ in 'ab'), [d])[1])([])"])
-cases([min, max], pool("[]; items(1, 3, 3, 1); 1, 2; [1, 'a']"), optional("key=logged(str); default=0; key=None"))
-ADDENDS = pool("0.1; 1e100; -1e100; 1; True; 2**63; -2**63; 0.1j; math.inf; -0.0; sub(float, 0.1); make(radd=0.1)")
+cases(
+    [min, max],
+    pool("[]; items(1, 3, 3, 1); 1, 2; [1, 'a']"),
+    optional("key=logged(str); default=0; key=None"),
+)
+ADDENDS = pool(
+    "0.1; 1e100; -1e100; 1; True; 2**63; -2**63; 0.1j; math.inf; -0.0; sub(float, 0.1); make(radd=0.1)"
+)
 SUMS = ["[" + ", ".join(RANDOM.choices(ADDENDS, [9, 2, 2, 2, *[0.3] * 8], k=12)) + "]" for _ in range(150)]
 cases([sum, math.fsum, math.prod], SUMS)
 cases(sum, ["[]", "[[1]]", *SUMS[:10]], pool("[]; ''; b''; bytearray(); 0.5; start=1j"))
@@ -359,13 +387,20 @@ for base in (list, tuple, deque):
 MAPPINGS = pool("""
     {}; {1: 2, 'b': 3}; OrderedDict(b=1, a=2); spy(dict, {1: 5}); sub(dict, {1: 5}); spy(OrderedDict, {1: 5})
     defaultdict(list, a=[]); Mapping(); [(1, 2), 'ab']; [(1,)]; [()]; [(1, 2, 3)]; [(1, 2), 3]; 5
-    Source(Source(1, 2)); [Source(TypeError)]; SimpleNamespace(keys=int); SimpleNamespace(items=lambda: ['ab'])
-    {1: Item(1), 'b': Item(2)}; OrderedDict({'b': Item(2), 1: Item(1)}); OrderedDict({1: Item(1), 'b': Item(3)})
+    Source(Source(1, 2)); [Source(TypeError)]; SimpleNamespace(keys=int)
+    SimpleNamespace(items=lambda: ['ab']); {1: Item(1), 'b': Item(2)}; OrderedDict({'b': Item(2), 1: Item(1)})
+    OrderedDict({1: Item(1), 'b': Item(3)})
 """)
 for base, first in [(dict, ""), (OrderedDict, ""), (defaultdict, "list, ")]:
     entries = first + "{1: Item(1), 'b': Item(2)}"
     selves = [f"{base.__name__}({entries})", f"spy({base.__name__}, {entries})"]
-    cases(methods([base], "update __init__"), selves, optional(first.strip(", ")), ["", *MAPPINGS], optional("self=1"))
+    cases(
+        methods([base], "update __init__"),
+        selves,
+        optional(first.strip(", ")),
+        ["", *MAPPINGS],
+        optional("self=1"),
+    )
     cases(methods([base], "__eq__ __ne__ __or__ __ror__ __ior__"), selves, MAPPINGS)
     cases(methods([base], "setdefault"), selves, pool("1; 2; []"), optional("5"))
     cases(methods([base], "fromkeys"), [f"type({text})" for text in selves], FEW, optional("5"))
@@ -394,22 +429,36 @@ for base in (set, frozenset):
     cases(methods([base], names), selves, sources)
 
 SHOWN = pool("""
-    []; [1, 'a', None, (2.5,), (), int]; [Item(1)]; cyclic([], list.append); sub(list, [{1: {2}}]); (1,); (1, [])
-    {}; cyclic({}, lambda d, v: d.update(a=v, b=[v])); set(); {1, 2}; frozenset(); frozenset([(1,)]); deque([1], 2)
-    cyclic(deque(), deque.append); OrderedDict(); cyclic(OrderedDict(a=1), lambda d, v: d.update(b=v))
-    defaultdict(list, a=[1]); cyclic(defaultdict(), lambda d, v: d.update(b=v)); SimpleNamespace(a=1, b=[])
-    cyclic(SimpleNamespace(), lambda n, v: setattr(n, 'a', v)); {1: 2}.keys(); {1: 2}.values(); {1: []}.items()
-    OrderedDict(a=1).keys(); [[1]] * 2; [defaultdict(int)]
+    []; [1, 'a', None, (2.5,), (), int]; [Item(1)]; cyclic([], list.append); sub(list, [{1: {2}}]); (1,)
+    (1, []); {}; cyclic({}, lambda d, v: d.update(a=v, b=[v])); set(); {1, 2}; frozenset(); frozenset([(1,)])
+    deque([1], 2); cyclic(deque(), deque.append); OrderedDict()
+    cyclic(OrderedDict(a=1), lambda d, v: d.update(b=v)); defaultdict(list, a=[1])
+    cyclic(defaultdict(), lambda d, v: d.update(b=v)); SimpleNamespace(a=1, b=[])
+    cyclic(SimpleNamespace(), lambda n, v: setattr(n, 'a', v)); {1: 2}.keys(); {1: 2}.values()
+    {1: []}.items(); OrderedDict(a=1).keys(); [[1]] * 2; [defaultdict(int)]
 """)
-for base in (list, tuple, dict, set, frozenset, deque, OrderedDict, defaultdict, SimpleNamespace, KEYS, VALUES, ITEMS):
+for base in (
+    list,
+    tuple,
+    dict,
+    set,
+    frozenset,
+    deque,
+    OrderedDict,
+    defaultdict,
+    SimpleNamespace,
+    KEYS,
+    VALUES,
+    ITEMS,
+):
     cases(base.__repr__, [text for text in SHOWN if isinstance(eval(text), base)])
 
 REDUCED = pool("""
-    make(); Item(1); Slotted(); Slotted(a=1); Slotted(b=1, c=2); Point(1, 2); spy(list, [1]); spy(dict, {1: 2})
-    make(getstate=5); make(reduce=1); make(getnewargs=(1,)); make(getnewargs=1); make(getnewargs_ex=((1,), {'a': 2}))
-    make(getnewargs_ex=1); make(getnewargs_ex=()); make(getnewargs_ex=(1, {})); make(getnewargs_ex=((), 1))
-    OrderedDict(a=1); spy(OrderedDict, {1: 2}); {1}; spy(frozenset, [1]); deque([1]); deque([1], 2)
-    SimpleNamespace(a=1); sub(int, 1); iter([])
+    make(); Item(1); Slotted(); Slotted(a=1); Slotted(b=1, c=2); Point(1, 2); spy(list, [1])
+    spy(dict, {1: 2}); make(getstate=5); make(reduce=1); make(getnewargs=(1,)); make(getnewargs=1)
+    make(getnewargs_ex=((1,), {'a': 2})); make(getnewargs_ex=1); make(getnewargs_ex=())
+    make(getnewargs_ex=(1, {})); make(getnewargs_ex=((), 1)); OrderedDict(a=1); spy(OrderedDict, {1: 2}); {1}
+    spy(frozenset, [1]); deque([1]); deque([1], 2); SimpleNamespace(a=1); sub(int, 1); iter([])
 """)
 cases(object.__reduce_ex__, REDUCED, pool("2; 4; 1"))
 cases(object.__getstate__, REDUCED)
@@ -432,9 +481,16 @@ FOLLOW_UPS[functools.cmp_to_key] = lambda key: [
 HEAPS = [f"items(*{values})" for values in SHUFFLES[:24]]
 for spelling in ("heap{}", "heap{}_max", "_heap{}_max"):
     cases(methods([_heapq], " ".join(map(spelling.format, ["pop", "ify"]))), HEAPS)
-    cases(methods([_heapq], " ".join(map(spelling.format, ["push", "replace", "pushpop"]))), HEAPS, ["Item(2)"])
+    cases(
+        methods([_heapq], " ".join(map(spelling.format, ["push", "replace", "pushpop"]))), HEAPS, ["Item(2)"]
+    )
 BISECTIONS = [bisect.bisect_left, bisect.bisect_right, bisect.insort_left, bisect.insort_right]
-cases(BISECTIONS, pool("[]; items(1, 2, 2, 4); spy(list, items(2))"), pool("Item(2); Item(5)"), optional("1; -1; 0, 2"))
+cases(
+    BISECTIONS,
+    pool("[]; items(1, 2, 2, 4); spy(list, items(2))"),
+    pool("Item(2); Item(5)"),
+    optional("1; -1; 0, 2"),
+)
 cases(BISECTIONS, ["[3, 2, 1]"], ["2"], ["key=logged(operator.neg)"])
 
 # Classes that Python code cannot usefully call; their stand-ins are reached through other polyfills.

@@ -64,7 +64,7 @@ class MethodCaller:
         return getattr(owner, self.name)(*self.args, **self.keywords)
 
 
-@stands_in_for(type(functools.cmp_to_key(max)))  # type: ignore[arg-type]
+@stands_in_for(type(functools.cmp_to_key(max)))
 class KeyWrapper:
     __hash__ = None  # type: ignore[assignment]
 

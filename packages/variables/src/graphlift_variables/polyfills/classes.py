@@ -41,7 +41,7 @@ def isinstance_(value: Any, classes: Any, /) -> bool:
 def instance_check(cls: Any, value: Any, /) -> bool:
     if is_subtype(type(value), cls):
         return True
-    claimed = getattr(value, "__class__", None)
+    claimed: Any = getattr(value, "__class__", None)
     return claimed is not type(value) and is_subtype(type(claimed), type) and is_subtype(claimed, cls)
 
 

@@ -85,7 +85,7 @@ def getstate(self: Any, /) -> Any:
     return (state, slots) if slots else state
 
 
-@replaces(tuple.__getnewargs__)
+@replaces(vars(tuple)["__getnewargs__"])
 def tuple_getnewargs(self: Any, /) -> Any:
     return (tuple.__getitem__(self, slice(None)),)
 

@@ -18,7 +18,7 @@ class _Indexable:
         """Its presence is enough for iter() to make the C iterator, whose class has no public name."""
 
 
-@stands_in_for(type(iter(_Indexable())))  # type: ignore[call-overload]
+@stands_in_for(type(iter(_Indexable())))
 class SequenceIterator:
     def __init__(self, sequence: Any, /) -> None:
         self.sequence = sequence

@@ -288,7 +288,7 @@ class ZipLongest(Stream):
     def __next__(self) -> Any:
         if not self.running:
             raise StopIteration
-        items = []
+        items: list[Any] = []
         for iterator in self.iterators:
             try:
                 item = self.fillvalue if iterator is None else advance(iterator)
