@@ -77,7 +77,7 @@ def install(
     digest = hashlib.sha256(repr([arguments, *(path.read_bytes() for path in inputs)]).encode()).hexdigest()
     stamp = python.parents[1] / f"installed-{step}"
     if not stamp.exists() or stamp.read_text() != digest:
-        session.run(python, "-m", "pip", "install", "--quiet", *arguments)
+        session.run(python, "-m", "pip", "install", *arguments, silent=True)
         stamp.write_text(digest)
 
 

@@ -6,19 +6,20 @@ from pathlib import Path
 
 import nox
 
+from automation import snippets
 from automation.environments import CONSTRAINTS, virtual
+from automation.examples import EXAMPLES, imported_packages
 from automation.layers import ROOT, TOP, Layer
 
 
 def from_wheels(session: nox.Session, layer: Layer, scratch: Path) -> None:
-    """Install `layer` with only its declared dependencies, and run its example."""
+    """Install `layer` with only its declared dependencies, and run its README and its examples."""
     python = _install(session, scratch, f"wheel-{layer.name}", f"--find-links={ROOT / 'dist'}", layer.pin)
     if layer.is_top:
         session.run(python.with_name("graphlift"), "demo")
     else:
-        example = scratch / f"example_{layer.name}.py"
-        example.write_text(first_example(layer))
-        session.run(python, "-I", example)
+        session.run(python, "-I", snippets.__file__, layer.project / "README.md")
+    _run_examples(session, python, layer)
 
 
 def from_git(session: nox.Session, scratch: Path) -> None:
@@ -33,16 +34,23 @@ def from_git(session: nox.Session, scratch: Path) -> None:
         session.error(f"The layers are not pinned to commit {commit}: {siblings}")
 
 
-def first_example(layer: Layer) -> str:
-    readme = layer.project / "README.md"
-    block = re.search(r"(?ms)^```python\n(.*?)^```", readme.read_text())
-    if block is None:
-        raise ValueError(f"{readme} has no python block")
-    return block[1]
+def _run_examples(session: nox.Session, python: Path, layer: Layer) -> None:
+    """Each may add the libraries that it imports itself, such as NumPy, but never another layer."""
+    libraries = TOP.pyproject["dependency-groups"]["models"]
+    for example in EXAMPLES:
+        if example.layer == layer and not example.downloads:
+            imported = imported_packages(example.script)
+            if needed := [each for each in libraries if re.split("[<=>]", each)[0] in imported]:
+                _pip_install(session, python, *needed)
+            session.run(python, "-I", example.script)
+
+
+def _pip_install(session: nox.Session, python: Path, *arguments: str) -> None:
+    session.run(python, "-m", "pip", "install", f"--constraint={CONSTRAINTS}", *arguments, silent=True)
 
 
 def _install(session: nox.Session, scratch: Path, name: str, *arguments: str) -> Path:
     python = virtual(session, name, home=scratch)
-    session.run(python, "-m", "pip", "install", "--quiet", f"--constraint={CONSTRAINTS}", *arguments)
+    _pip_install(session, python, *arguments)
     session.run(python, "-m", "pip", "check")
     return python

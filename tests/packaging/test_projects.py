@@ -1,6 +1,5 @@
 """The projects agree with each other and with their source. `nox -s install` tries them for real."""
 
-import ast
 import re
 import subprocess
 import sys
@@ -9,7 +8,8 @@ import tomllib
 import pytest
 from poetry.core.factory import Factory
 
-from automation import installs, staging
+from automation import snippets, staging
+from automation.examples import imported_packages
 from automation.layers import LAYERS, ROOT, TOP
 
 each_layer = pytest.mark.parametrize("layer", LAYERS, ids=lambda layer: layer.name)
@@ -23,14 +23,7 @@ def dependencies(project):
 
 
 def top_level_imports(layer):
-    names = set()
-    for file in layer.package.rglob("*.py"):
-        for node in ast.walk(ast.parse(file.read_text())):
-            if isinstance(node, ast.Import):
-                names |= {alias.name for alias in node.names}
-            elif isinstance(node, ast.ImportFrom) and not node.level:
-                names.add(node.module)
-    return {name.partition(".")[0] for name in names}
+    return {name for file in layer.package.rglob("*.py") for name in imported_packages(file)}
 
 
 def test_every_package_is_a_layer():
@@ -52,22 +45,28 @@ def test_it_is_typed(layer):
 
 @each_layer
 def test_its_readme_has_an_example_that_uses_it(layer):
-    assert layer.module in installs.first_example(layer)
+    assert any(layer.module in snippet.code for snippet in snippets.read(layer.project / "README.md"))
 
 
 @each_layer
-def test_each_sibling_that_it_imports_is_a_path_dependency(layer):
+def test_each_sibling_is_a_path_dependency(layer):
     siblings = [needed for needed in dependencies(layer.project) if needed.name.startswith("graphlift")]
     assert all(sibling.is_directory() for sibling in siblings)
-    imported = {name for name in top_level_imports(layer) if name.startswith("graphlift")} - {layer.module}
-    assert imported <= {sibling.name.replace("-", "_") for sibling in siblings}
 
 
 @each_layer
-def test_a_project_with_siblings_has_the_shared_backend(layer):
+def test_whatever_it_imports_is_declared(layer):
+    declared = {needed.name.replace("-", "_") for needed in dependencies(layer.project)}
+    if "torch" in declared:
+        declared |= {"sympy", "cudnn"}  # One comes with torch, the other with quant's `cuda` extra.
+    assert top_level_imports(layer) - sys.stdlib_module_names - {layer.module} <= declared
+
+
+@each_layer
+def test_a_project_with_siblings_or_cpp_has_the_shared_backend(layer):
     has_siblings = any(needed.is_directory() for needed in dependencies(layer.project))
     shared = layer.pyproject["build-system"]["build-backend"] == "_backend"
-    assert shared or not has_siblings
+    assert shared == (has_siblings or layer.is_native)
     if shared:
         assert (layer.project / "_backend.py").read_text() == (ROOT / "_backend.py").read_text()
 

@@ -788,7 +788,7 @@ def class_bodies():
         temporary = shadowed
         del temporary
         try:
-            del temporary  # noqa: F821
+            del temporary
         except NameError as error:
             message = str(error)
         import math

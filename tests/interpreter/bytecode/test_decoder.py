@@ -10,8 +10,8 @@ import warnings
 import weakref
 
 import pytest
-from evaluator import Evaluator
 
+from evaluator import Evaluator
 from graphlift_interpreter.bytecode import Op, decode, decoder
 from graphlift_interpreter.bytecode.continuation import Start, build_continuation
 from graphlift_interpreter.bytecode.flow import successors

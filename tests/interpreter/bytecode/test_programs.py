@@ -3,10 +3,10 @@
 import sys
 
 import pytest
-from evaluator import Evaluator
-from programs import PROGRAMS, attempt
 
+from evaluator import Evaluator
 from graphlift_interpreter.bytecode import Op
+from programs import PROGRAMS, attempt
 
 each_program = pytest.mark.parametrize("program", PROGRAMS, ids=lambda program: program.__name__)
 each_extent = pytest.mark.parametrize(

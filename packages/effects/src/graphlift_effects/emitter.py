@@ -21,6 +21,8 @@ from graphlift_sources import Source
 _LONGEST_LITERAL = 80
 _RESERVED = frozenset({*dir(builtins), *keyword.kwlist, "reads"})
 _C_METHODS = (types.MethodDescriptorType, types.WrapperDescriptorType)
+_NAMED = (types.FunctionType, types.BuiltinFunctionType, *_C_METHODS)
+_class_name: Callable[[type], str] = type.__dict__["__name__"].__get__
 
 
 class Emittable(Protocol):
@@ -81,7 +83,7 @@ class Emitter:
         if text is None:
             text = self._constant_names.get(id(value))
         if text is None:
-            text = self.fresh_name(hint or getattr(value, "__name__", type(value).__name__))
+            text = self.fresh_name(hint or _name_of(value))
             self._constant_names[id(value)] = text
             self.namespace[text] = value
         self._atoms.add(text)
@@ -131,11 +133,21 @@ class Emitter:
 
 def define(name: str, source: str, namespace: dict[str, Any]) -> Callable[..., Any]:
     """The function `name` that `source` defines, with its text known to tracebacks and debuggers."""
+    if not name.isidentifier() or keyword.iskeyword(name):
+        raise ValueError(f"{name!r} cannot be the name of a function")
     filename = f"<graphlift {name} {hashlib.blake2b(source.encode(), digest_size=6).hexdigest()}>"
     linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)
     defined: dict[str, Callable[..., Any]] = {}
-    exec(compile(source, filename, "exec"), namespace, defined)
+    exec(compile(source, filename, "exec", dont_inherit=True), namespace, defined)
     return defined[name]
+
+
+def _name_of(value: Any) -> str:
+    """A hint for naming `value`, found without running any of its code."""
+    kind = type(value)
+    if issubclass(kind, _NAMED):
+        return str(value.__name__)
+    return _class_name(value) if issubclass(kind, type) else _class_name(kind).lower()
 
 
 def _spelling(value: Any) -> str | None:
@@ -147,12 +159,14 @@ def _spelling(value: Any) -> str | None:
         return repr(value)
     if kind is str and len(value) <= _LONGEST_LITERAL and value.isidentifier():
         return repr(value)
-    if kind is type or kind is types.BuiltinFunctionType:
-        if getattr(builtins, value.__name__, None) is value:
-            return str(value.__name__)
-    owner = value.__objclass__ if kind in _C_METHODS else None
-    if kind is types.BuiltinFunctionType and value.__name__ == "__new__":
+    is_c_function = kind is types.BuiltinFunctionType
+    if (kind is type or is_c_function) and getattr(builtins, value.__name__, None) is value:
+        return str(value.__name__)
+    if is_c_function and value.__name__ == "__new__":
         owner = value.__self__
-    if owner is not None and _spelling(owner):
-        return f"{owner.__name__}.{value.__name__}"
-    return None
+    elif issubclass(kind, _C_METHODS):
+        owner = value.__objclass__
+    else:
+        return None
+    prefix = _spelling(owner)
+    return prefix and f"{prefix}.{value.__name__}"
