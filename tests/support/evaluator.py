@@ -64,13 +64,13 @@ class Evaluator:
 
 
 def bind(function, args, kwargs):
-    """The first slots, or None if the call is wrong."""
+    """The first slots, or None if the call is wrong or the compiler named a parameter."""
     bare = types.FunctionType(function.__code__, {}, None, function.__defaults__, function.__closure__)
     bare.__kwdefaults__ = function.__kwdefaults__
-    signature = inspect.signature(bare)
     try:
+        signature = inspect.signature(bare)
         bound = signature.bind(*args, **kwargs)
-    except TypeError:
+    except (TypeError, ValueError):
         return None
     bound.apply_defaults()
     variadic_last = sorted(

@@ -31,6 +31,11 @@ MODULES = (
         "unittest.mock",
     ),
 )
+# `async`, `import *`, `except*`, type parameters and template strings.
+LEFT_TO_CPYTHON = {
+    *("asynchronous code", "IMPORT_STAR", "CHECK_EG_MATCH", "CALL_INTRINSIC_1", "CALL_INTRINSIC_2"),
+    *("GET_AITER", "BUILD_INTERPOLATION", "BUILD_TEMPLATE"),
+}
 PUSHES_ONE = {Op.CONST, Op.LOAD_LOCAL, Op.SAVE_LOCAL, Op.LOAD_CELL, Op.LOAD_GLOBAL, Op.GLOBALS, Op.NAMESPACE}
 POPS_ONE = {Op.STORE_LOCAL, Op.STORE_CELL, Op.POP, Op.JUMP_IF, Op.JUMP_IF_IS, Op.POP_HANDLED}
 
@@ -107,7 +112,8 @@ def code_of_module(name):
 
 
 def unsupported(program):
-    return {arg for op, arg, _, _ in program.instructions if op is Op.UNSUPPORTED}
+    reasons = {arg for op, arg, _, _ in program.instructions if op is Op.UNSUPPORTED}
+    return {reason.removeprefix("the instruction ") for reason in reasons}
 
 
 @pytest.mark.parametrize("name", MODULES)
@@ -115,8 +121,7 @@ def test_the_standard_library_decodes_with_consistent_depths(name):
     for code in code_objects(code_of_module(name)):
         program = decode(code)
         consistent_depths(program)
-        reasons = {reason.removeprefix("the instruction ") for reason in unsupported(program)}
-        assert reasons <= {"asynchronous code", "IMPORT_STAR", "CALL_INTRINSIC_1", "CALL_INTRINSIC_2"}, code
+        assert unsupported(program) <= LEFT_TO_CPYTHON, code
 
 
 @pytest.mark.slow
@@ -132,6 +137,7 @@ def test_the_whole_standard_library_decodes_and_can_be_continued():
         for code in code_objects(module):
             program = decode(code)
             depths = consistent_depths(program)
+            assert unsupported(program) <= LEFT_TO_CPYTHON, code
             for pc in list(depths)[program.origin.body :: 97]:
                 build_continuation(program, Start(pc, (), (True,) * depths[pc], False, False))
 

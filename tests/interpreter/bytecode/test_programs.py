@@ -59,3 +59,45 @@ def test_an_error_handed_over_at_any_step_reaches_the_same_handler(program, repe
     for step in steps_of(program, repeats):
         expected = attempt(Evaluator(raise_at=step).run, program)
         assert attempt(Evaluator(raise_at=step, hand_over_at=step).run, program) == expected, step
+
+
+NEWER_SYNTAX = {
+    "type parameters": """
+def program():
+    bound = int
+    def first[T: bound, *Ts, **P](items: list[T], default=0) -> T:
+        return items[0]
+    class Box[T](dict):
+        label = T.__name__
+        def size(self):
+            return super().__len__()
+    type Pair[T] = tuple[T, bound]
+    return first([1]), first.__type_params__[0].__bound__, Box.label, Box(a=1).size(), repr(Pair.__value__)
+""",
+    "template strings": """
+def program():
+    width = 3
+    template = t"a{width!r:>{width}}b"
+    return template.strings, template.values, [t"{n}".values for n in range(2)]
+""",
+    "conditional annotations": """
+def program():
+    class Body:
+        kept: int
+        if len(""):
+            dropped: str
+    return Body.__annotations__
+""",
+}
+
+
+@pytest.mark.parametrize("name", NEWER_SYNTAX)
+def test_syntax_that_differs_between_versions(name):
+    scope = {"__name__": __name__}
+    try:
+        exec(NEWER_SYNTAX[name], scope)
+    except SyntaxError:
+        pytest.skip(f"this Python has no {name}")
+    program = scope["program"]
+    for step in (None, *steps_of(program, repeats=False)):
+        assert Evaluator(hand_over_at=step).run(program) == program(), step

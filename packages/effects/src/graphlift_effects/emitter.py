@@ -153,7 +153,7 @@ def _name_of(value: Any) -> str:
 def _spelling(value: Any) -> str | None:
     """How Python source writes `value`, if it can."""
     kind = type(value)
-    if value is None or kind is bool:
+    if kind is types.NoneType or kind is bool:
         return repr(value)
     if kind is int and 0 <= value <= 256:
         return repr(value)
