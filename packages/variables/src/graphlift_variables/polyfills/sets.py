@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..primitives import MISSING, is_subtype, untraceable
+from ..primitives import MISSING, class_lookup, is_subtype, untraceable
 from .registry import replaces
 from .versions import SINCE_3_12
 
@@ -106,7 +106,7 @@ def _shared(members: Any, source: Any) -> Any:
     found = []
     distinct = set()
     for member in source:
-        if _holds(base, members, member):
+        if _holds_hashed(base, members, member):
             found.append(member)
             distinct.add(member)
             if len(distinct) >= base.__len__(members):
@@ -119,6 +119,13 @@ def _holds(base: Any, members: Any, member: Any) -> Any:
         # Only `in` accepts a set where a frozenset is meant.
         set().add(member)
     return base.__contains__(members, member)
+
+
+def _holds_hashed(base: Any, members: Any, member: Any) -> Any:
+    """As `_holds`, where C hashes the member itself, so that 3.14 does not reword the error."""
+    if class_lookup(type(member), "__hash__") is None:
+        hash(member)
+    return _holds(base, members, member)
 
 
 @replaces(set.intersection, frozenset.intersection)

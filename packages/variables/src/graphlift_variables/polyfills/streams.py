@@ -15,9 +15,6 @@ from .versions import SINCE_3_12, SINCE_3_13
 __graphlift_polyfill__ = True
 
 
-_TEE_ITERATES_ONCE = SINCE_3_13
-
-
 class Stream:
     def __iter__(self) -> Any:
         return self
@@ -373,9 +370,7 @@ def tee(iterable: Any, n: Any = 2, /) -> tuple[Any, ...]:
         untraceable("tee() of something copyable, or an odd number of times")
     if n == 0:
         return ()
-    iterator = iter(iterable)
-    if not _TEE_ITERATES_ONCE:
-        iterator = iter(iterator)
+    iterator = iter(iter(iterable))
     cell: list[Any] = []
     return tuple([Tee(iterator, cell) for _ in range(n)])
 

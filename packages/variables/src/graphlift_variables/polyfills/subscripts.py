@@ -18,13 +18,24 @@ from ..primitives import (
 )
 from .iteration import as_sequence
 from .registry import replaces
-from .versions import SINCE_3_13, SINCE_3_14
+from .versions import SINCE_3_14
 
 __graphlift_polyfill__ = True
 
 _NOT_SEARCHABLE = "is not a container or iterable" if SINCE_3_14 else "is not iterable"
 _HEAP_TYPE = 1 << 9
-_ONE_COMPLAINT = SINCE_3_13
+
+
+def _slice_complaint() -> str:
+    """Patch releases differ on what they say of a plain slice that is assigned something not iterable."""
+    try:
+        operator.setitem([], slice(0), vars(operator)["abs"])
+    except TypeError as error:
+        return str(error)
+    raise AssertionError
+
+
+_SLICE_COMPLAINT = _slice_complaint()
 
 
 @replaces(operator.getitem)
@@ -164,8 +175,8 @@ def list_setitem(self: Any, key: Any, value: Any, /) -> None:
         raise ValueError("slice step cannot be zero")
     if value is self:
         items = list.copy(self)
-    elif (key.step is None or key.step == 1) and not _ONE_COMPLAINT:
-        items = as_sequence(value, "can only assign an iterable")
+    elif key.step is None or key.step == 1:
+        items = as_sequence(value, _SLICE_COMPLAINT)
     else:
         items = as_sequence(value, "must assign iterable to extended slice")
     list.__setitem__(self, key, items)

@@ -1,0 +1,142 @@
+"""Run the interpreter's own `test` package under graphlift, in strict mode, one test method at a time.
+
+A test counts if it passes natively. It is captured whole if it passes with no graph break. Each module runs
+in a process of its own, so that one that crashes or leaves state behind cannot affect the others.
+"""
+
+import argparse
+import collections
+import contextlib
+import fnmatch
+import functools
+import importlib
+import importlib.util
+import io
+import json
+import signal
+import subprocess
+import sys
+import unittest
+
+from graphlift_interpreter import Capturer
+
+MODULES = """
+    augassign baseexception binop bool class collections compare contains contextlib copy decorators
+    defaultdict deque dict dictcomps dictviews enumerate exception_variations exceptions functools generators
+    heapq index isinstance iter iterlen itertools keywordonlyarg list named_expressions operator ordered_dict
+    patma positional_only_arg property raise range richcmp scope set slice sort subclassinit super tuple unary
+    unpack userdict userlist with yield_from
+""".split()
+PASS_TARGET = 0.99
+WHOLE_TARGET = 0.70
+
+
+class Timeout(BaseException):
+    pass
+
+
+def parse_arguments():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("modules", nargs="*", default=MODULES, help="such as dict, for test.test_dict")
+    parser.add_argument("-k", default="*", metavar="PATTERN", help="only tests whose id matches this glob")
+    parser.add_argument("--timeout", type=int, default=30, help="seconds for each test")
+    parser.add_argument("--reasons", type=int, default=20, help="how many break reasons to list")
+    parser.add_argument("-v", "--verbose", action="store_true", help="print each failure and first break")
+    parser.add_argument("--worker", action="store_true", help=argparse.SUPPRESS)
+    return parser.parse_args()
+
+
+def cases_in(suite):
+    for item in suite:
+        if isinstance(item, unittest.TestSuite):
+            yield from cases_in(item)
+        elif type(item).__module__ != "doctest":
+            yield item
+
+
+def failure_of(case, timeout):
+    """Run `case` with its class's fixtures. None if it passed, else the reason."""
+
+    def expire(*_):
+        raise Timeout
+
+    result = unittest.TestResult()
+    signal.signal(signal.SIGALRM, expire)
+    signal.setitimer(signal.ITIMER_REAL, timeout, 1)
+    try:
+        with contextlib.redirect_stdout(io.StringIO()):
+            unittest.TestSuite([case]).run(result)
+    except Timeout:
+        return "Timeout"
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+    problems = result.errors + result.failures + result.skipped + result.expectedFailures
+    return problems[0][1] if problems else None
+
+
+def run_compiled(case, timeout):
+    name = case._testMethodName
+    case = type(case)(name)
+    method = getattr(case, name)
+    compiled = Capturer(strict=True).compile(method)
+    setattr(case, name, functools.wraps(method)(lambda: compiled()))
+    failure = failure_of(case, timeout)
+    breaks = compiled.__graphlift__.history.breaks
+    places = [f"{each.detail[:100]} @ {each.filename}:{each.line}" for each in breaks[:1]]
+    return {"failure": failure, "break": places[0] if places else None}
+
+
+def work(options):
+    """Print a line of JSON before and after each test that passes natively."""
+    module = importlib.import_module(f"test.test_{options.modules[0]}")
+    for case in list(cases_in(unittest.defaultTestLoader.loadTestsFromModule(module))):
+        if fnmatch.fnmatchcase(case.id(), options.k) and failure_of(case, options.timeout) is None:
+            print(json.dumps({"id": case.id(), "failure": "the process died", "break": None}), flush=True)
+            print(json.dumps({"id": case.id(), **run_compiled(case, options.timeout)}), flush=True)
+
+
+def results_of(module, options):
+    command = [sys.executable, __file__, "--worker", module, "-k", options.k, f"--timeout={options.timeout}"]
+    finished = subprocess.run(command, capture_output=True, text=True)
+    lines = [json.loads(line) for line in finished.stdout.splitlines() if line.startswith('{"id"')]
+    if finished.returncode:
+        print(f"test_{module} ended early, with status {finished.returncode}:\n{finished.stderr[-2000:]}")
+    return list({line["id"]: line for line in lines}.values()), finished.returncode
+
+
+def main():
+    options = parse_arguments()
+    if importlib.util.find_spec("test") is None or importlib.util.find_spec("test.test_dict") is None:
+        return f"{sys.executable} was installed without CPython's `test` package. Use a Python that has it."
+    if options.worker:
+        return work(options)
+    totals = collections.Counter()
+    reasons = collections.Counter()
+    print(f"{'module':24}{'tests':>7}{'pass':>7}{'whole':>7}")
+    for module in options.modules:
+        results, status = results_of(module, options)
+        passed = [result for result in results if not result["failure"]]
+        whole = [result for result in passed if not result["break"]]
+        print(f"{module:24}{len(results):7}{len(passed):7}{len(whole):7}", flush=True)
+        totals.update(tests=len(results), passed=len(passed), whole=len(whole), died=status != 0)
+        for result in results:
+            if result["failure"]:
+                print(f"  FAILED {result['id']}: {result['failure'].strip().splitlines()[-1][:150]}")
+                if options.verbose:
+                    print(result["failure"][-2500:])
+            elif result["break"]:
+                reasons[result["break"].rpartition(" @ ")[0]] += 1
+                if options.verbose:
+                    print(f"  broke {result['id']}: {result['break']}")
+    if not totals["tests"]:
+        return "No test was selected."
+    passed, whole = totals["passed"] / totals["tests"], totals["whole"] / totals["tests"]
+    print(f"{'total':24}{totals['tests']:7}{totals['passed']:7}{totals['whole']:7}")
+    print(f"{passed:.1%} pass and {whole:.1%} are captured whole. The commonest first breaks:")
+    for reason, count in reasons.most_common(options.reasons):
+        print(f"{count:6}  {reason}")
+    return 1 if totals["died"] or passed < PASS_TARGET or whole < WHOLE_TARGET else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,1 @@
+"""Generated programs, and the properties that compare them with CPython."""
