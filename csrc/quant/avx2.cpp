@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstring>
 #include <limits>
+#include <type_traits>
 
 #include "kernels.h"
 
@@ -80,7 +81,7 @@ void multiply_chunk(const WideInputs& inputs, int steps, const int8_t* panel, in
   }
 }
 
-void multiply(const Tile& tile, TileSums& sums) {
+void sum_tile(const Tile& tile, TileSums& sums) {
   static constexpr decltype(&multiply_chunk<1>) kByRows[kTileRows] = {
       multiply_chunk<1>, multiply_chunk<2>, multiply_chunk<3>,
       multiply_chunk<4>, multiply_chunk<5>, multiply_chunk<6>};
@@ -91,7 +92,7 @@ void multiply(const Tile& tile, TileSums& sums) {
     for (int first = 0; first < tile.steps; first += kChunkSteps) {
       const int steps = std::min(kChunkSteps, tile.steps - first);
       for (int row = 0; row < tile.row_count; ++row) {
-        const uint8_t* bytes = tile.rows[row] + tile.segments[segment] + first * kStepBytes;
+        const uint8_t* bytes = tile.rows[row] + tile.first_input + tile.segments[segment] + first * kStepBytes;
         for (int i = 0; i < steps * kStepBytes; ++i) inputs[row][i] = bytes[i];
       }
       kByRows[tile.row_count - 1](inputs, steps, panel, tile.panel_width, sums);
@@ -102,7 +103,7 @@ void multiply(const Tile& tile, TileSums& sums) {
 
 }  // namespace
 
-const Kernels kAvx2 = Lanes::table("avx2", multiply);
+const Kernels kAvx2 = Lanes::table("avx2", Lanes::multiply<sum_tile>);
 
 }  // namespace quant
 

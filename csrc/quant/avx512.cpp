@@ -3,9 +3,9 @@
 #include <immintrin.h>
 
 #include <algorithm>
-#include <array>
 #include <cstring>
 #include <limits>
+#include <type_traits>
 
 #include "kernels.h"
 
@@ -56,9 +56,10 @@ QUANT_INLINE void accumulate(Avx512::Ints& sum, __m512i inputs, __m512i weights)
   asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(inputs), "v"(weights));
 }
 
+using Lanes = Elementwise<Avx512>;
+
 template <int kRows, int kVectors>
-void multiply_fixed(const Tile& tile, TileSums& sums) {
-  Avx512::Ints sum[kRows][kVectors];
+QUANT_INLINE void sum_in_registers(const Tile& tile, Avx512::Ints (&sum)[kRows][kVectors]) {
   QUANT_UNROLL for (int row = 0; row < kRows; ++row) {
     QUANT_UNROLL for (int v = 0; v < kVectors; ++v) {
       sum[row][v] = (Avx512::Ints)_mm512_loadu_si512(tile.start + 16 * v);
@@ -72,7 +73,7 @@ void multiply_fixed(const Tile& tile, TileSums& sums) {
 
   int segment = 0;
   do {
-    int64_t at = tile.segments[segment];
+    int64_t at = tile.first_input + tile.segments[segment];
     const int64_t end = at + int64_t{tile.steps} * kStepBytes;
     do {
       __m512i weights[kVectors];
@@ -83,34 +84,72 @@ void multiply_fixed(const Tile& tile, TileSums& sums) {
         prefetch += prefetch_stride;
       }
       QUANT_UNROLL for (int row = 0; row < kRows; ++row) {
-        const __m512i inputs = _mm512_set1_epi32(Elementwise<Avx512>::load<int32_t>(rows[row] + at));
+        const __m512i inputs = _mm512_set1_epi32(Lanes::load<int32_t>(rows[row] + at));
         QUANT_UNROLL for (int v = 0; v < kVectors; ++v) accumulate(sum[row][v], inputs, weights[v]);
       }
       panel += 64 * kVectors;
       at += kStepBytes;
     } while (at != end);
   } while (++segment < tile.segment_count);
+}
 
+template <int kRows, int kVectors>
+void sum_tile(const Tile& tile, TileSums& sums) {
+  Avx512::Ints sum[kRows][kVectors];
+  sum_in_registers(tile, sum);
   QUANT_UNROLL for (int row = 0; row < kRows; ++row) {
-    QUANT_UNROLL for (int v = 0; v < kVectors; ++v) _mm512_storeu_si512(&sums[row][16 * v], (__m512i)sum[row][v]);
+    QUANT_UNROLL for (int v = 0; v < kVectors; ++v) Lanes::store(&sums[row][16 * v], sum[row][v]);
   }
 }
 
-using Multiply = void (*)(const Tile&, TileSums&);
+// A full panel's sums go from their registers straight to the destination. Nothing here may branch or hold many
+// constants, or GCC keeps the sums on the stack instead. Floats are those of a dynamic linear.
+template <int kRows, bool kFloat, bool kResidual>
+void multiply_full(const Strip& first, const Destination& destination) {
+  using Finisher = Lanes::Finisher<kFloat, kResidual>;
+  const Destination to = destination;
+  Finisher finisher(to);
+  Strip strip = first;
+  strip.tile.row_count = kRows;
+  for (; strip.tile_count > 0; strip.skip(1, to)) {
+    auto* const out = static_cast<typename Finisher::Element*>(to.data) + strip.patch.offset;
+    const uint8_t* const addend = kResidual ? to.residual.codes + strip.patch.offset : nullptr;
+    // These lines lie a row apart, where the processor does not look for them by itself.
+    QUANT_UNROLL for (int row = 0; row < kRows; ++row) {
+      QUANT_UNROLL for (int v = 0; v < (kFloat ? 4 : 1); ++v) __builtin_prefetch(out + row * to.columns + 16 * v);
+      if constexpr (kResidual) __builtin_prefetch(addend + row * to.columns);
+    }
+    Avx512::Ints sum[kRows][4];
+    sum_in_registers(strip.tile, sum);
+    finisher.move_to(strip.patch, 0);
+    QUANT_UNROLL for (int row = 0; row < kRows; ++row) {
+      const int64_t at = row * to.columns;
+      finisher(sum[row], kFloat ? strip.patch.row_scales[row] : 1.0f, kResidual ? addend + at : nullptr, out + at);
+    }
+  }
+}
 
 template <int kRows>
-constexpr std::array<Multiply, 4> kByWidth = {multiply_fixed<kRows, 1>, multiply_fixed<kRows, 2>,
-                                              multiply_fixed<kRows, 3>, multiply_fixed<kRows, 4>};
+void multiply_rows(const Strip& strip, const Destination& to) {
+  if (strip.patch.columns == kPanelColumns && to.activation != Activation::kGelu) {
+    if (strip.patch.row_scales) return multiply_full<kRows, true, false>(strip, to);
+    if (!to.is_float && to.residual.codes) return multiply_full<kRows, false, true>(strip, to);
+    if (!to.is_float) return multiply_full<kRows, false, false>(strip, to);
+  }
+  static constexpr Multiply kByWidth[] = {Lanes::multiply<sum_tile<kRows, 1>>, Lanes::multiply<sum_tile<kRows, 2>>,
+                                          Lanes::multiply<sum_tile<kRows, 3>>, Lanes::multiply<sum_tile<kRows, 4>>};
+  kByWidth[strip.tile.panel_width / kColumnQuantum - 1](strip, to);
+}
 
-void multiply(const Tile& tile, TileSums& sums) {
-  static constexpr std::array<Multiply, 4> kByRows[kTileRows] = {kByWidth<1>, kByWidth<2>, kByWidth<3>,
-                                                                 kByWidth<4>, kByWidth<5>, kByWidth<6>};
-  kByRows[tile.row_count - 1][tile.panel_width / kColumnQuantum - 1](tile, sums);
+void multiply(const Strip& strip, const Destination& to) {
+  static constexpr Multiply kByRows[kTileRows] = {multiply_rows<1>, multiply_rows<2>, multiply_rows<3>,
+                                                  multiply_rows<4>, multiply_rows<5>, multiply_rows<6>};
+  kByRows[strip.tile.row_count - 1](strip, to);
 }
 
 }  // namespace
 
-const Kernels kAvx512Vnni = Elementwise<Avx512>::table("avx512_vnni", multiply);
+const Kernels kAvx512Vnni = Lanes::table("avx512_vnni", multiply);
 
 }  // namespace quant
 

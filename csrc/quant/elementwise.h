@@ -1,6 +1,7 @@
 // The float arithmetic of every op, written once over an instruction set's vector types.
 //
-// Include this after the target pragma, with <algorithm>, <cstring>, <limits> and kernels.h before it. `Isa` gives
+// Include this after the target pragma, with <algorithm>, <cstring>, <limits>, <type_traits> and kernels.h
+// before it. `Isa` gives
 //   Floats, Ints, kLanes     vector types and their length
 //   widen(p)                 kLanes bytes, zero-extended
 //   max(a, b)                a > b ? a : b
@@ -81,18 +82,19 @@ struct Elementwise {
     std::copy_n(result, count - i, out + i);
   }
 
+  static QUANT_INLINE Ints larger(Ints a, Ints b) { return a > b ? a : b; }
+
   static float quantize_row(const float* x, int64_t count, uint8_t* out) {
     // Magnitudes order as their bits do, and NaN comes out on top.
     Ints lanes[4] = {};
     int64_t i = 0;
     for (; i + kBlock <= count; i += kBlock) {
       QUANT_UNROLL for (int v = 0; v < 4; ++v) {
-        const Ints bits = load<Ints>(x + i + v * kLanes) & 0x7FFFFFFF, before = lanes[v];
-        lanes[v] = bits > before ? bits : before;
+        lanes[v] = larger(lanes[v], load<Ints>(x + i + v * kLanes) & 0x7FFFFFFF);
       }
     }
-    int32_t bits[kBlock], top = 0;
-    std::memcpy(bits, lanes, sizeof bits);
+    int32_t bits[kLanes], top = 0;
+    store(bits, larger(larger(lanes[0], lanes[1]), larger(lanes[2], lanes[3])));
     for (int32_t lane : bits) top = std::max(top, lane);
     for (; i < count; ++i) top = std::max(top, load<int32_t>(x + i) & 0x7FFFFFFF);
 
@@ -136,13 +138,13 @@ struct Elementwise {
     for (int64_t i = 0; i < count; ++i) largest[i] = std::max<uint8_t>(x[i] ^ flip, largest[i] ^ flip) ^ flip;
   }
 
-  static void multiply_depthwise(const Tile& tile, TileSums& sums) {
+  static void sum_depthwise(const Tile& tile, TileSums& sums) {
     for (int row = 0; row < tile.row_count; ++row) {
       for (int column = 0; column < tile.panel_width; column += kBlock) {
         Ints sum[4];
         QUANT_UNROLL for (int v = 0; v < 4; ++v) sum[v] = load<Ints>(tile.start + column + v * kLanes);
         for (int tap = 0; tap < tile.segment_count; ++tap) {
-          const uint8_t* x = tile.rows[row] + tile.segments[tap] + column;
+          const uint8_t* x = tile.rows[row] + tile.first_input + tile.segments[tap] + column;
           const int8_t* weights = tile.panel + (int64_t{tap} * kPanelColumns + column) * kStepBytes;
           QUANT_UNROLL for (int v = 0; v < 4; ++v) {
             sum[v] += Isa::widen(x + v * kLanes) * load<Ints>(weights + v * sizeof(Ints));
@@ -153,67 +155,88 @@ struct Elementwise {
     }
   }
 
-  // Fills whole panel rows that lie `stride` elements apart, in `out` and in the residual alike.
-  template <bool kFloat, bool kResidual>
-  static void finish_rows(const TileSums& sums, const Destination& to, const Patch& patch, void* out,
-                          const uint8_t* residual_codes, int64_t stride) {
-    const Activation activation = to.activation;
-    const CodeStore codes(to.grid, activation == Activation::kRelu);
-    const Term residual = to.residual;
-    const int rows = patch.rows;
-    const float* const row_scales = patch.row_scales;
-    for (int column = 0; column < kPanelColumns; column += kBlock) {
-      Block multiplier, bias;
+  // Turns sums into results, a block of one row at a time. It copies what it needs, which stores could alias.
+  template <bool kFloat, bool kResidual, bool kGelu = false>
+  struct Finisher {
+    using Element = std::conditional_t<kFloat, float, uint8_t>;
+
+    float lowest;  // relu, without a branch
+    CodeStore codes;
+    Term residual;
+    Block multiplier, bias;
+
+    QUANT_INLINE explicit Finisher(const Destination& to)
+        : lowest(to.activation == Activation::kRelu ? 0.0f : -std::numeric_limits<float>::infinity()),
+          codes(to.grid, lowest == 0),
+          residual(to.residual) {}
+
+    QUANT_INLINE void move_to(const Patch& patch, int column) {
       QUANT_UNROLL for (int v = 0; v < 4; ++v) {
         multiplier[v] = load<Floats>(patch.multiplier + column + v * kLanes);
         bias[v] = load<Floats>(patch.bias + column + v * kLanes);
       }
-      for (int row = 0; row < rows; ++row) {
-        const int64_t at = row * stride + column;
-        Block y;
+    }
+
+    QUANT_INLINE void operator()(const Ints (&sums)[4], float row_scale, const uint8_t* addend, Element* out) const {
+      Block y;
+      QUANT_UNROLL for (int v = 0; v < 4; ++v) {
+        y[v] = __builtin_convertvector(sums[v], Floats) * multiplier[v];
+        if constexpr (kFloat) y[v] *= row_scale;
+        y[v] += bias[v];
+        if constexpr (kResidual) y[v] += value_of(residual, addend + v * kLanes);
+      }
+      if constexpr (kFloat) {
         QUANT_UNROLL for (int v = 0; v < 4; ++v) {
-          y[v] = __builtin_convertvector(load<Ints>(&sums[row][column + v * kLanes]), Floats) * multiplier[v];
-          if (kFloat && row_scales) y[v] *= row_scales[row];
-          y[v] += bias[v];
-          if constexpr (kResidual) y[v] += value_of(residual, residual_codes + at + v * kLanes);
+          store(out + v * kLanes, kGelu ? gelu(y[v]) : Isa::max(Floats{} + lowest, y[v]));
         }
-        if constexpr (kFloat) {
-          if (activation == Activation::kRelu) {
-            QUANT_UNROLL for (int v = 0; v < 4; ++v) y[v] = Isa::max(Floats{}, y[v]);
-          } else if (activation == Activation::kGelu) {
-            QUANT_UNROLL for (int v = 0; v < 4; ++v) y[v] = gelu(y[v]);
-          }
-          QUANT_UNROLL for (int v = 0; v < 4; ++v) store(static_cast<float*>(out) + at + v * kLanes, y[v]);
-        } else {
-          Isa::narrow(y, codes, static_cast<uint8_t*>(out) + at);
+      } else {
+        Isa::narrow(y, codes, out);
+      }
+    }
+  };
+
+  template <bool kFloat, bool kResidual, bool kGelu = false>
+  static void finish(const TileSums& sums, int rows, const Patch& patch, const Destination& to) {
+    using Element = typename Finisher<kFloat, kResidual>::Element;
+    Finisher<kFloat, kResidual, kGelu> finisher(to);
+    for (int column = 0; column < patch.columns; column += kBlock) {
+      finisher.move_to(patch, column);
+      const int count = std::min(kBlock, patch.columns - column);
+      for (int row = 0; row < rows; ++row) {
+        const int64_t at = patch.offset + row * to.columns + column;
+        const uint8_t* addend = kResidual ? to.residual.codes + at : nullptr;
+        Element* out = static_cast<Element*>(to.data) + at;
+        Ints block[4];
+        QUANT_UNROLL for (int v = 0; v < 4; ++v) block[v] = load<Ints>(&sums[row][column + v * kLanes]);
+        const float row_scale = patch.row_scales ? patch.row_scales[row] : 1.0f;
+        if (count == kBlock) {
+          finisher(block, row_scale, addend, out);
+          continue;
         }
+        uint8_t whole_addend[kBlock] = {};
+        Element whole_out[kBlock];
+        if constexpr (kResidual) std::copy_n(addend, count, whole_addend);
+        finisher(block, row_scale, whole_addend, whole_out);
+        std::copy_n(whole_out, count, out);
       }
     }
   }
 
-  static void finish(const TileSums& sums, const Destination& to, const Patch& patch) {
-    const uint8_t* residual = to.residual.codes ? to.residual.codes + patch.offset : nullptr;
-    const auto fill = to.is_float ? (residual ? finish_rows<true, true> : finish_rows<true, false>)
-                                  : (residual ? finish_rows<false, true> : finish_rows<false, false>);
-    const int64_t element = to.is_float ? sizeof(float) : 1;
-    char* out = static_cast<char*>(to.data) + patch.offset * element;
-    if (patch.columns == kPanelColumns) return fill(sums, to, patch, out, residual, to.columns);
-
-    uint8_t wide_residual[kTileRows * kPanelColumns] = {};
-    alignas(64) char wide_out[kTileRows * kPanelColumns * sizeof(float)];
-    for (int row = 0; residual && row < patch.rows; ++row) {
-      std::memcpy(wide_residual + row * kPanelColumns, residual + row * to.columns, patch.columns);
-    }
-    fill(sums, to, patch, wide_out, wide_residual, kPanelColumns);
-    for (int row = 0; row < patch.rows; ++row) {
-      std::memcpy(out + row * to.columns * element, wide_out + row * kPanelColumns * element,
-                  patch.columns * element);
+  // Passes each tile's sums through memory, which suits any shape and any destination.
+  template <void (*kSum)(const Tile&, TileSums&)>
+  static void multiply(const Strip& first, const Destination& to) {
+    const auto fill = to.activation == Activation::kGelu ? finish<true, false, true>
+                      : to.is_float ? (to.residual.codes ? finish<true, true> : finish<true, false>)
+                                    : (to.residual.codes ? finish<false, true> : finish<false, false>);
+    alignas(64) TileSums sums = {};
+    for (Strip strip = first; strip.tile_count > 0; strip.skip(1, to)) {
+      kSum(strip.tile, sums);
+      fill(sums, strip.tile.row_count, strip.patch, to);
     }
   }
 
-  static constexpr Kernels table(const char* name, void (*multiply)(const Tile&, TileSums&)) {
-    return {name, multiply, multiply_depthwise, finish, quantize, quantize_row, dequantize, add, flip_bytes,
-            keep_larger};
+  static constexpr Kernels table(const char* name, Multiply dense) {
+    return {name, dense, multiply<sum_depthwise>, quantize, quantize_row, dequantize, add, flip_bytes, keep_larger};
   }
 };
 

@@ -34,7 +34,8 @@ struct Term {
 struct Tile {
   const uint8_t* const* rows;
   int row_count;
-  const int64_t* segments;  // where each contiguous run of inputs starts, from a row's pointer
+  int64_t first_input;      // of the panel's group, from a row's pointer
+  const int64_t* segments;  // where each contiguous run of inputs starts, from there
   int segment_count;
   int steps;  // per segment
   const int8_t* panel;
@@ -59,20 +60,35 @@ struct Destination {
 // The part of the destination that one tile fills.
 struct Patch {
   int64_t offset;  // in elements
-  int rows;
   int columns;
   const float* multiplier;
   const float* bias;
   const float* row_scales;  // null unless the input was quantized row by row
 };
 
+// Tiles of equal height, one below the other.
+struct Strip {
+  Tile tile;  // the first
+  Patch patch;
+  int64_t tile_count;
+
+  void skip(int64_t tiles, const Destination& to) {
+    const int64_t rows = tiles * tile.row_count;
+    tile.rows += rows;
+    tile.prefetch += tiles * tile.prefetch_stride * tile.steps * tile.segment_count;
+    patch.offset += rows * to.columns;
+    if (patch.row_scales) patch.row_scales += rows;
+    tile_count -= tiles;
+  }
+};
+
 using TileSums = int32_t[kTileRows][kPanelColumns];
+using Multiply = void (*)(const Strip&, const Destination&);
 
 struct Kernels {
   const char* name;
-  void (*multiply)(const Tile&, TileSums&);
-  void (*multiply_depthwise)(const Tile&, TileSums&);
-  void (*finish)(const TileSums&, const Destination&, const Patch&);
+  Multiply multiply;
+  Multiply multiply_depthwise;
   void (*quantize)(const float* x, int64_t count, float inverse_scale, Grid, uint8_t* out);
   float (*quantize_row)(const float* x, int64_t count, uint8_t* out);  // returns the row's scale
   void (*dequantize)(Term, int64_t count, float* out);

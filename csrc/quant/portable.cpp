@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cstring>
 #include <limits>
+#include <type_traits>
 
 #include "kernels.h"
 
@@ -32,14 +33,14 @@ struct Portable {
   }
 };
 
-void multiply(const Tile& tile, TileSums& sums) {
+void sum_tile(const Tile& tile, TileSums& sums) {
   const int step_bytes = tile.panel_width * kStepBytes;
   for (int row = 0; row < tile.row_count; ++row) {
     // One sum per weight byte makes the inner loop elementwise, which any compiler vectorizes.
     int32_t partial[kPanelColumns * kStepBytes] = {};
     const int8_t* weights = tile.panel;
     for (int segment = 0; segment < tile.segment_count; ++segment) {
-      const uint8_t* x = tile.rows[row] + tile.segments[segment];
+      const uint8_t* x = tile.rows[row] + tile.first_input + tile.segments[segment];
       for (int step = 0; step < tile.steps; ++step, x += kStepBytes, weights += step_bytes) {
         const int16_t inputs[kStepBytes] = {x[0], x[1], x[2], x[3]};
         for (int at = 0; at < step_bytes; at += kStepBytes) {
@@ -56,6 +57,6 @@ void multiply(const Tile& tile, TileSums& sums) {
 
 }  // namespace
 
-const Kernels kPortable = Elementwise<Portable>::table("portable", multiply);
+const Kernels kPortable = Elementwise<Portable>::table("portable", Elementwise<Portable>::multiply<sum_tile>);
 
 }  // namespace quant

@@ -82,10 +82,12 @@ class Task {
     const int64_t tiles = ceil_div(rows.size(), kTileRows);
     const int64_t even_rows = rows.size() / tiles, longer_tiles = rows.size() % tiles;
     const auto multiply = layout.depthwise() ? kernels_.multiply_depthwise : kernels_.multiply;
+    const int64_t staged_row = rows.begin - block.begin;
 
-    const uint8_t* group_rows[kTileRows];
-    Tile tile;
-    tile.rows = group_rows;
+    Strip strip;
+    Tile& tile = strip.tile;
+    tile.rows = &staged_.starts[staged_row];
+    tile.first_input = panel.first_input;
     tile.segments = source_.segments.data();
     tile.segment_count = source_.segments.size();
     tile.steps = layout.steps();
@@ -94,17 +96,15 @@ class Task {
     tile.start = constants.start;
     tile.prefetch = next ? weights_.packed + next->offset : tile.panel;
     tile.prefetch_stride = next ? std::min<int64_t>(128, ceil_div(next->width * kStepBytes, tiles)) : 0;
+    strip.patch = {rows.begin * destination_.columns + panel.first_column, panel.columns, constants.multiplier,
+                   constants.bias, staged_.scales.empty() ? nullptr : &staged_.scales[staged_row]};
 
-    Patch patch{0, 0, panel.columns, constants.multiplier, constants.bias, nullptr};
-    for (int64_t index = 0, row = rows.begin; index < tiles; ++index, row += patch.rows) {
-      tile.row_count = patch.rows = even_rows + (index < longer_tiles);
-      const int64_t staged_row = row - block.begin;
-      for (int i = 0; i < patch.rows; ++i) group_rows[i] = staged_.starts[staged_row + i] + panel.first_input;
-      patch.offset = row * destination_.columns + panel.first_column;
-      patch.row_scales = staged_.scales.empty() ? nullptr : &staged_.scales[staged_row];
-      multiply(tile, sums_);
-      kernels_.finish(sums_, destination_, patch);
-      tile.prefetch += int64_t{tile.prefetch_stride} * tile.steps * tile.segment_count;
+    // Rows are dealt evenly, since a last tile of one or two would wait on its own sums.
+    for (const bool longer : {true, false}) {
+      tile.row_count = even_rows + longer;
+      strip.tile_count = longer ? longer_tiles : tiles - longer_tiles;
+      if (strip.tile_count > 0) multiply(strip, destination_);
+      strip.skip(strip.tile_count, destination_);
     }
   }
 
@@ -114,7 +114,6 @@ class Task {
   const Destination& destination_;
   StagedRows& staged_ = thread_buffers().staged;
   std::vector<PanelConstants>& constants_ = thread_buffers().constants;
-  alignas(64) TileSums sums_ = {};
 };
 
 // Threads form a grid over rows and panels. Returns its number of row parts.

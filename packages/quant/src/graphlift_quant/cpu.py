@@ -86,8 +86,7 @@ def dequantize(x: Tensor, params: QParams) -> Tensor:
 
 
 def add(a: Tensor, a_params: QParams, b: Tensor, b_params: QParams, out: QParams, relu: bool) -> Tensor:
-    result = empty_elementwise(a, out.dtype)
-    layout = memory_format_of(a)
+    result, layout = empty_elementwise(a, out.dtype), memory_format_of(a)
     a, b = a.contiguous(memory_format=layout), b.contiguous(memory_format=layout)
     terms = _term(a, a_params, out.scale), _term(b, b_params, out.scale)
     _native.add(*terms, a.numel(), _grid(out), relu, result.data_ptr())
@@ -98,7 +97,7 @@ def linear(x: Tensor, x_params: QParams, weight: PackedWeight, out: QParams | No
     x = x.contiguous()
     *batch, _ = x.shape
     unit, grid, dtype = (1.0, None, torch.float32) if out is None else (out.scale, _grid(out), out.dtype)
-    result = x.new_empty((*batch, weight.shape[0]), dtype=dtype)
+    result = x.new_empty(*batch, weight.shape[0], dtype=dtype)
     term = _term(x, x_params, unit)
     _native.linear(term, math.prod(batch), _weights(weight), 1 / unit, grid, relu, result.data_ptr())
     return result
@@ -109,7 +108,7 @@ def dynamic_linear(x: Tensor, weight: PackedWeight, activation: str | None) -> T
         return dynamic_linear(x.float(), weight, activation).to(x.dtype)
     x = x.contiguous()
     *batch, _ = x.shape
-    result = x.new_empty((*batch, weight.shape[0]))
+    result = x.new_empty(*batch, weight.shape[0])
     relu, gelu = activation == "relu", activation == "gelu"
     _native.dynamic_linear(x.data_ptr(), math.prod(batch), _weights(weight), relu, gelu, result.data_ptr())
     return result

@@ -55,9 +55,10 @@ def memory_format_of(x: torch.Tensor) -> torch.memory_format:
 
 
 def empty_elementwise(x: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
-    return torch.empty(x.shape, dtype=dtype, device=x.device, memory_format=memory_format_of(x))
+    return torch.empty_like(x, dtype=dtype, memory_format=memory_format_of(x))
 
 
 def empty_image(x: torch.Tensor, channels: int, size: Pair, dtype: torch.dtype) -> torch.Tensor:
-    shape = (x.shape[0], channels, *size)
-    return torch.empty(shape, dtype=dtype, device=x.device, memory_format=torch.channels_last)
+    return torch.empty(
+        x.shape[0], channels, *size, dtype=dtype, device=x.device, memory_format=torch.channels_last
+    )
