@@ -1,218 +1,154 @@
-"""What a check costs, beside the same conditions as one generated Python function.
+"""What a check costs to run, build and load, beside the same conditions in torch's native guard tree.
 
 Run `python benchmarks/guards/run.py`. The model is a BERT built on the spot, so nothing is downloaded.
 """
 
 import gc
+import io
+import pickle
 import sys
-import time
 import timeit
 from collections.abc import Callable
-from types import FunctionType
+from types import CodeType, FunctionType, ModuleType
 
 import torch
 import transformers
+from model_guards import ModelGuards, tensor_guard
+from torch_peer import TorchGuards
 
 from graphlift.compat import tensor_access
-from graphlift_guards import (
-    Absent,
-    Check,
-    CodeIs,
-    Distinct,
-    Equals,
-    Guard,
-    Holds,
-    Is,
-    KeyOrder,
-    Length,
-    Same,
-    TensorMatches,
-    TypeIs,
-)
-from graphlift_sources import Constant, Local, Probe, Source
+from graphlift_guards import Check, Dispatcher, Entry, Equals, Guard, Holds, Length
+from graphlift_sources import Local, Probe, Source
 
-HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
-NOT_SHADOWED = ("forward", "_call_impl", "_compiled_call_impl", "__call__")
-FIELDS = {name: FunctionType.__dict__[name] for name in ("__globals__", "__closure__", "__defaults__")}
 MODES = (
-    (torch.is_grad_enabled,),
-    (torch.is_inference_mode_enabled,),
-    (torch.is_autocast_enabled,),
-    (torch._C._is_any_autocast_enabled,),
-    (torch.get_default_dtype,),
-    (torch._C._get_default_device,),
-    (torch._C._len_torch_function_stack,),
-    (torch._C._len_torch_dispatch_stack,),
-    (torch._C._is_torch_function_enabled,),
-    (torch._C._get_deterministic_algorithms,),
-    (torch._C._get_mkldnn_enabled,),
-    (sys.exception,),
+    torch.is_grad_enabled,
+    torch.is_inference_mode_enabled,
+    torch.is_autocast_enabled,
+    torch._C._is_any_autocast_enabled,
+    torch.get_default_dtype,
+    torch._C._get_default_device,
+    torch._C._len_torch_function_stack,
+    torch._C._len_torch_dispatch_stack,
+    torch._C._is_torch_function_enabled,
+    torch._C._get_deterministic_algorithms,
+    torch._C._get_mkldnn_enabled,
+    sys.exception,
 )
 
 
-def tensor_guard(source: Source, tensor: torch.Tensor) -> Guard:
-    facts = (tensor.dtype, tensor.device, tensor.requires_grad, tuple(tensor.shape), tensor.stride())
-    return TensorMatches(source, type(tensor), *facts)
+def best(*calls: Callable[[], object], rounds: int = 15) -> list[float]:
+    """Seconds per call. The calls take turns, so that a busy machine slows them alike."""
+    timers = [timeit.Timer(call) for call in calls]
+    numbers = [max(1, int(0.002 / min(timer.repeat(2, 1)))) for timer in timers]
+    # The first of a turn's runs refills the caches that the other calls have emptied.
+    pairs = list(zip(timers, numbers, strict=True))
+    times = [[min(timer.repeat(3, number)) / number for timer, number in pairs] for _ in range(rounds)]
+    return list(map(min, zip(*times, strict=True)))
 
 
-class ModelGuards:
-    """What a tracer assumes of a model: structure only, with no module pinned by identity."""
-
-    def __init__(self, model: torch.nn.Module) -> None:
-        self.guards: list[Guard] = []
-        self.reads: list[Source] = []
-        self.modules: list[Source] = []
-        self.seen: dict[int, Source] = {}
-        self.add_module(Local(0, "self"), model)
-        self.guards += [Distinct(self.modules), Distinct(self.reads)]
-
-    def add_module(self, source: Source, module: torch.nn.Module) -> None:
-        self.modules.append(source)
-        self.add_class(type(module))
-        self.guards.append(TypeIs(source, type(module)))
-        self.guards += [Absent(source.attribute(name)) for name in NOT_SHADOWED]
-        for name in HOOKS:
-            self.guards += [TypeIs(source.attribute(name), type(vars(module)[name])), Length(source.attribute(name), 0)]
-        for name in ("_parameters", "_buffers", "_modules"):
-            self.guards += [TypeIs(source.attribute(name), dict), KeyOrder(source.attribute(name), tuple(vars(module)[name]))]
-        for name, value in vars(module).items():
-            if type(value) in (int, float, bool, str, tuple):
-                self.guards.append(Equals(source.attribute(name), value))
-            elif name == "config":
-                first = self.seen.setdefault(id(value), source.attribute(name))
-                self.guards.append(Same(first, source.attribute(name)))
-        for name, parameter in module.named_parameters(recurse=False):
-            self.guards += [Absent(source.attribute(name)), tensor_guard(source.parameter(name), parameter)]
-            self.reads.append(source.parameter(name))
-        for name, child in module.named_children():
-            self.guards += [Absent(source.attribute(name)), Absent(source.parameter(name)), Absent(source.buffer(name))]
-            self.add_module(source.child(name), child)
-        # Pad to the number of guards that a trace of the real forward pass collects.
-        self.guards += [Absent(source.attribute(f"unset_{index}")) for index in range(9)]
-
-    def add_class(self, cls: type) -> None:
-        if id(cls) in self.seen:
-            return
-        source = self.seen[id(cls)] = Constant(cls)
-        self.guards += [Absent(source.class_attribute(name)) for name in ("weight", "training", "_modules") if not hasattr(cls, name)]
-        for name in ("forward", "__call__", "_call_impl", "__getattr__"):
-            self.add_function(source.class_attribute(name), getattr(cls, name))
-
-    def add_function(self, source: Source, function: FunctionType) -> None:
-        first = self.seen.setdefault(id(function), source)
-        if first is not source:
-            self.guards.append(Same(first, source))
-            return
-        self.guards.append(CodeIs(source, function.__code__))
-        for name in function.__code__.co_names:
-            entry = source.field(FIELDS["__globals__"]).entry(name)
-            self.guards.append(Is(entry, function.__globals__[name]) if name in function.__globals__ else Absent(entry))
-        for index, value in enumerate(function.__defaults__ or ()):
-            self.guards.append(Is(source.default(index), value))
-        for index, cell in enumerate(function.__closure__ or ()):
-            self.guards.append(Is(source.field(FIELDS["__closure__"]).item(index).contents(), cell.cell_contents))
-
-
-def as_python(guards: list[Guard]) -> Callable[[list[object]], bool]:
-    """The peer: straight-line Python that reads each source once, as a guard lambda would."""
-    names: dict[Source, str] = {}
-    scope: dict[str, object] = {}
-    lines = []
-
-    def constant(value: object) -> str:
-        scope[name := f"c{len(scope)}"] = value
-        return name
-
-    def local(source: Source) -> str:
-        if source not in names:
-            if source.base is not None:
-                text = source.render(local(source.base))
-            elif isinstance(source, Probe):
-                text = f"{constant(source.arguments[0])}()"
-            else:
-                text = source.render("values") if isinstance(source, Local) else constant(source.fetch())
-            names[source] = f"v{len(names)}"
-            lines.append(f"{names[source]} = {text}")
-        return names[source]
-
-    def condition(guard: Guard) -> str:
-        match guard:
-            case TypeIs(source, cls):
-                return f"type({local(source)}) is {constant(cls)}"
-            case Is(source, value):
-                return f"{local(source)} is {constant(value)}"
-            case Equals(source, value):
-                return f"{local(source)} == {constant(value)}"
-            case Length(source, n):
-                return f"len({local(source)}) == {n}"
-            case KeyOrder(source, keys):
-                return f"tuple({local(source)}) == {constant(keys)}"
-            case CodeIs(source, code):
-                return f"{local(source)}.__code__ is {constant(code)}"
-            case Absent(source) if source.kind == "entry":
-                return f"{source.operand!r} not in {local(source.base)}"
-            case Absent(source):
-                return f"not hasattr({local(source.base)}, {source.operand!r})"
-            case Same(a, b):
-                return f"{local(a)} is {local(b)}"
-            case Distinct(sources):
-                return f"len({{{', '.join(f'id({local(s)})' for s in sources)}}}) == {len(sources)}"
-            case Holds(("le", source, limit)):
-                return f"{local(source)} <= {limit}"
-            case TensorMatches(source, kind, dtype, device, requires_grad, sizes, strides):
-                t = local(source)
-                expected = constant((kind, dtype, device, requires_grad, sizes, strides))
-                return f"(type({t}), {t}.dtype, {t}.device, {t}.requires_grad, {t}.shape, {t}.stride()) == {expected}"
-        raise NotImplementedError(guard)
-
-    for guard in guards:
-        lines.append(f"if not ({condition(guard)}): return False")
-    exec("def check(values):\n    " + "\n    ".join([*lines, "return True"]), scope)
-    return scope["check"]
-
-
-def microseconds(call: Callable[[list[object]], object], values: list[object], before: str = "") -> float:
-    timer = timeit.Timer(f"{before}\ncall(values)", globals={"call": call, "values": values})
-    number = max(1, int(0.005 / (timer.timeit(20) / 20)))
-    return min(timer.repeat(25, number)) / number * 1e6
-
-
-def compare(title: str, guards: list[Guard], reads: list[Source], values: list[object], before: str = "") -> None:
-    check, peer = Check(guards, reads), as_python(guards)
+def compare(
+    title: str,
+    guards: list[Guard],
+    reads: list[Source],
+    values: list[object],
+    before: Callable[[], object] = tuple,
+) -> None:
+    check, peer = Check(guards, reads), TorchGuards(guards, values).root.check
     if check(values) is None or not peer(values):
-        raise RuntimeError(f"{title}: {check.explain(values)}")
-    native, python = microseconds(check, values, before), microseconds(peer, values, before)
-    builds = []
-    for _ in range(5):
-        start = time.perf_counter()
-        built = Check(guards, reads)
-        built(values)
-        builds.append(time.perf_counter() - start)
-    print(f"{title:<38}{len(check):>7}{native:>11.2f}{python:>11.1f}{python / native:>7.0f}x{min(builds) * 1e3:>10.2f}")
+        raise RuntimeError(f"{title}: the guards do not pass")
+    idle, ours, theirs = best(
+        lambda: (before(), values), lambda: (before(), check(values)), lambda: (before(), peer(values))
+    )
+    ours, theirs = (ours - idle) * 1e6, (theirs - idle) * 1e6
+    print(f"{title:<40}{len(check):>7}{ours:>10.2f}{theirs:>10.2f}{theirs / ours:>7.1f}x")
+
+
+def loader(check: Check) -> Callable[[], Check]:
+    """Loads the check as a disk cache would, but finds pinned objects in a table rather than by import."""
+    pinned = {id(guard.obj): guard.obj for guard in check.guards if hasattr(guard, "obj")}
+
+    class Pickler(pickle.Pickler):
+        def persistent_id(self, item: object) -> int | None:
+            named = isinstance(item, (type, ModuleType, FunctionType, CodeType))
+            if named and not getattr(item, "__module__", "").startswith("graphlift_"):
+                pinned[id(item)] = item
+            return id(item) if id(item) in pinned and item is not None else None
+
+    class Unpickler(pickle.Unpickler):
+        persistent_load = pinned.__getitem__
+
+    file = io.BytesIO()
+    Pickler(file).dump(check)
+    return lambda: Unpickler(io.BytesIO(file.getvalue())).load()
+
+
+def building(title: str, model: torch.nn.Module) -> None:
+    found = ModelGuards(model)
+    load = loader(Check(found.guards, found.reads))
+    if load()([model]) is None:
+        raise RuntimeError(f"{title}: the loaded guards do not pass")
+    times = best(
+        lambda: ModelGuards(model),
+        lambda: Check(found.guards, found.reads)([model]),
+        lambda: TorchGuards(found.guards, [model]),
+        load,
+        rounds=1,
+    )
+    print(f"{title:<24}{len(found.guards):>7}", *(f"{time * 1e3:>11.1f}" for time in times))
+
+
+def calling() -> None:
+    def add(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+        return a + b
+
+    tensors = torch.ones(4), torch.ones(4)
+    reads = [Local(1, "args").item(0), Local(1, "args").item(1)]
+    guards = [*map(tensor_guard, reads, tensors), Length(Local(2, "kwargs"), 0), *mode_guards()]
+    dispatcher = Dispatcher(sys.exit)
+    dispatcher.add(Check(guards, reads), add)
+    entry, compiled = Entry(add, dispatcher, sys.exit), torch.compile(add, backend="eager")
+    plain, ours, theirs = best(*(lambda call=call: call(*tensors) for call in (add, entry, compiled)))
+    ours, theirs = (ours - plain) * 1e6, (theirs - plain) * 1e6
+    print(f"beyond a plain `a + b`: Entry {ours:.2f} us, torch.compile {theirs:.2f} us, {theirs / ours:.1f}x")
+
+
+def mode_guards() -> list[Guard]:
+    return [Equals(Probe(mode), mode()) for mode in MODES]
+
+
+def bert(layers: int) -> torch.nn.Module:
+    sizes = {"vocab_size": 64, "hidden_size": 24, "intermediate_size": 32}
+    return transformers.BertModel(transformers.BertConfig(**sizes, num_hidden_layers=layers))
 
 
 def main() -> None:
     print(f"tensors are read {'directly' if tensor_access.install() else 'through the Python getters'}")
-    print(f"{'':<38}{'guards':>7}{'native us':>11}{'Python us':>11}{'ratio':>8}{'build ms':>10}")
+    small, twin, large = bert(12), bert(12), bert(120)
     gc.freeze()
-    tensors = [torch.ones(4, 8) for _ in range(200)]
-    inputs = [Local(index, f"x{index}") for index in range(200)]
+    print(f"{'checking':<40}{'guards':>7}{'ours us':>10}{'torch us':>10}{'ratio':>8}")
+    tensors: list[object] = [torch.ones(4, 8) for _ in range(200)]
+    inputs: list[Source] = [Local(index, f"x{index}") for index in range(200)]
     matches = list(map(tensor_guard, inputs, tensors))
-    modes: list[Guard] = [Equals(Probe(*mode), mode[0](*mode[1:])) for mode in MODES]
-    compare("2 tensors", matches[:2], inputs[:2], tensors)
-    compare("2 tensors and 12 modes", matches[:2] + modes, inputs[:2], tensors)
+    compare("2 tensors and the global modes", matches[:2] + mode_guards(), inputs[:2], tensors)
     compare("200 tensors", matches, inputs, tensors)
-    compare("20 shape conditions", [Holds(("le", source.size(0), 512)) for source in inputs[:20]], [], tensors)
-    for layers in (12, 120):
-        config = transformers.BertConfig(vocab_size=64, hidden_size=24, intermediate_size=32, num_hidden_layers=layers)
-        model = transformers.BertModel(config)
-        found = ModelGuards(model)
-        compare(f"BERT, {layers} layers", found.guards, found.reads, [model])
-        if layers == 12:
-            change = "vars(values[0])['calls'] = object()"
-            compare("  with an attribute set on every call", found.guards, found.reads, [model], change)
-            change = "values.reverse()"
-            compare("  on two models in turn (no stamps)", found.guards, found.reads, [model, transformers.BertModel(config)], change)
+    compare(
+        "20 shape conditions", [Holds(("le", source.size(0), 512)) for source in inputs[:20]], [], tensors
+    )
+    found, both = ModelGuards(small), [small, twin]
+    compare("BERT, 12 layers", found.guards, found.reads, [small])
+    change = lambda: vars(small).update(calls=object())  # noqa: E731
+    compare("  with an attribute set on every call", found.guards, found.reads, [small], change)
+    compare("  on two models in turn", found.guards, found.reads, both, both.reverse)
+    found = ModelGuards(large)
+    compare("BERT, 120 layers", found.guards, found.reads, [large])
+    print(
+        f"\n{'building, in ms':<24}{'guards':>7}",
+        *(f"{t:>11}" for t in ("the data", "the check", "torch", "loading")),
+    )
+    building("BERT, 12 layers", small)
+    building("BERT, 120 layers", large)
+    print()
+    calling()
 
 
 if __name__ == "__main__":

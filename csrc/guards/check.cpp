@@ -70,6 +70,15 @@ PyObject* get_alive(PyObject* self, void*) {
   });
 }
 
+PyObject* reduce(PyObject* self, PyObject*) {
+  return guarded([&] {
+    Ref guards = Ref::checked(get_guards(self, nullptr));  // First, so that nothing can die after the test.
+    if (Ref::checked(get_alive(self, nullptr)).get() == Py_False)
+      raise(imported("pickle", "PicklingError").get(), "cannot store a check: an object in it no longer exists");
+    return Ref::checked(Py_BuildValue("O(OO)", check_type, guards.get(), program_of(self).read_sources));
+  });
+}
+
 PyObject* get_steps_run(PyObject* self, void*) {
   return guarded([&] { return Ref::checked(PyLong_FromSize_t(program_of(self).steps_run)); });
 }
@@ -116,7 +125,9 @@ Ref reads_if_passing(PyObject* check, PyObject* values) {
 
 Ref make_check_type() {
   static PyMethodDef methods[] = {
-      {"explain", explain, METH_O, "explain($self, values, /)\n--\n\nNone if the check passes, else the first Failure."}, {}};
+      {"explain", explain, METH_O, "explain($self, values, /)\n--\n\nNone if the check passes, else the first Failure."},
+      {"__reduce__", reduce, METH_NOARGS, nullptr},
+      {}};
   static PyGetSetDef properties[] = {
       {"guards", get_guards, nullptr, "The guards as given. A pinned object that has died is replaced by a marker.", nullptr},
       {"reads", get_reads, nullptr, "The sources whose values a passing call returns.", nullptr},

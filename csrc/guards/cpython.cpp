@@ -11,10 +11,6 @@ Types types;
 
 namespace {
 
-Ref imported(const char* module, const char* name) {
-  return Ref::checked(PyObject_GetAttrString(Ref::checked(PyImport_ImportModule(module)).get(), name));
-}
-
 Ref run(const char* code, int mode, PyObject* names) { return Ref::checked(PyRun_String(code, mode, names, names)); }
 
 struct RangeIterator {

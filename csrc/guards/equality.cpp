@@ -104,9 +104,14 @@ bool is_settled(PyObject* expected) {
 }
 
 void require_immutable(PyObject* expected) {
-  if (PyList_Check(expected) || PyDict_Check(expected) || PySet_Check(expected) || PyByteArray_Check(expected))
-    raise(PyExc_TypeError, "only immutable values can be compared, not a %s: guard its length and items instead",
-          Py_TYPE(expected)->tp_name);
+  PyTypeObject* type = Py_TYPE(expected);
+  const bool unhashable = type->tp_hash == PyObject_HashNotImplemented && !PySlice_Check(expected);
+  if (unhashable || PyList_Check(expected) || PyDict_Check(expected) || PySet_Check(expected) || PyByteArray_Check(expected))
+    raise(PyExc_TypeError, "only immutable values can be compared, not a %s: guard its parts instead", type->tp_name);
+  // A tensor's `==` compares elements, so it would take one tensor for another.
+  if (PyType_HasFeature(type, Py_TPFLAGS_HEAPTYPE) &&
+      Ref::checked(PyObject_CallOneArg(bindings.is_tensor_type, as_object(type))).get() == Py_True)
+    raise(PyExc_TypeError, "a %s cannot be compared by value: use Is or TensorMatches", type->tp_name);
   all_parts(expected, [](PyObject* part) { return require_immutable(part), true; });
 }
 

@@ -41,9 +41,13 @@ py::object set_layout(py::object base, size_t impl, size_t rank, size_t inline_d
   });
 }
 
-PyMethodDef type_tests[] = {{"is_int", is_int, METH_O, "is_int(value, /)\n--\n\ntype(value) is int"},
-                            {"is_float", is_float, METH_O, "is_float(value, /)\n--\n\ntype(value) is float"},
-                            {}};
+// These run inside checks, where pybind11's dispatch would cost more than they do.
+PyMethodDef plain_functions[] = {
+    {"is_int", is_int, METH_O, "is_int(value, /)\n--\n\ntype(value) is int"},
+    {"is_float", is_float, METH_O, "is_float(value, /)\n--\n\ntype(value) is float"},
+    {"call_unobserved", reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(call_unobserved)), METH_FASTCALL,
+     "call_unobserved(is_observed, silence, reader, tensor, /, *arguments)\n--\n\n"},
+    {}};
 
 }  // namespace
 }  // namespace graphlift
@@ -54,7 +58,7 @@ PYBIND11_MODULE(_native, module) {
   module.attr("Dispatcher") = translated(make_dispatcher_type);
   module.attr("Transfer") = translated(make_transfer_type);
   module.attr("Entry") = translated(make_entry_type);
-  if (PyModule_AddFunctions(module.ptr(), type_tests) < 0) throw py::error_already_set();
+  if (PyModule_AddFunctions(module.ptr(), plain_functions) < 0) throw py::error_already_set();
   module.def("bind", graphlift::bind, py::kw_only(), "guards"_a, "source_type"_a, "pin_type"_a, "getter_of"_a, "facts_of"_a,
              "is_tensor_type"_a, "lower"_a, "explain"_a, "freed"_a);
   module.def("set_tensor_layout", set_layout, "base"_a, "impl"_a = 0, "rank"_a = 0, "inline_dims"_a = 0, "offset"_a = 0,
@@ -67,10 +71,4 @@ PYBIND11_MODULE(_native, module) {
       "expected"_a, "actual"_a);
   module.def(
       "read_tensor", [](py::handle tensor) { return translated([&] { return read_tensor(tensor.ptr()); }); }, "tensor"_a);
-  module.def(
-      "unobserved",
-      [](py::handle reader, py::handle is_observed, py::handle silence) {
-        return translated([&] { return unobserved(reader.ptr(), is_observed.ptr(), silence.ptr()); });
-      },
-      "reader"_a, "is_observed"_a, "silence"_a);
 }

@@ -78,6 +78,10 @@ class Ref {
   PyObject* object_ = nullptr;
 };
 
+inline Ref imported(const char* module, const char* name) {
+  return Ref::checked(PyObject_GetAttrString(Ref::checked(PyImport_ImportModule(module)).get(), name));
+}
+
 inline PyObject** referent_word(PyObject* weak) { return &reinterpret_cast<PyWeakReference*>(weak)->wr_object; }
 
 // Borrowed, or null once dead. An object can be dying before its weak references are cleared.

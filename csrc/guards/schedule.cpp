@@ -22,7 +22,7 @@ auto order_on_a_value(const Op& op) {
 
 bool is_duplicate(const Op& a, const Op& b) {
   return a.input == b.input && a.code == b.code && a.object == b.object && a.number == b.number &&
-         a.absent == b.absent && a.output == b.output;
+         a.flag == b.flag && a.absent == b.absent && a.output == b.output;
 }
 
 class Scheduler {

@@ -1,7 +1,6 @@
 #include "tensors.h"
 
 #include <map>
-#include <string>
 
 namespace graphlift {
 namespace {
@@ -93,21 +92,6 @@ Ref tuple_of(const int64_t* first, size_t count) {
   return tuple;
 }
 
-PyObject* call_unobserved(PyObject* parts, PyObject* const* arguments, Py_ssize_t count) {
-  PyObject* reader = PyTuple_GET_ITEM(parts, 0);
-  Ref observed = Ref::steal(PyObject_Vectorcall(PyTuple_GET_ITEM(parts, 1), arguments, count ? 1 : 0, nullptr));
-  if (!observed) return nullptr;
-  if (observed.get() == Py_False) return PyObject_Vectorcall(reader, arguments, count, nullptr);
-  Ref silence = Ref::steal(PyObject_CallNoArgs(PyTuple_GET_ITEM(parts, 2)));
-  if (!silence || !Ref::steal(PyObject_CallMethod(silence.get(), "__enter__", nullptr))) return nullptr;
-  Ref result = Ref::steal(PyObject_Vectorcall(reader, arguments, count, nullptr));
-  PyObject *type, *error, *traceback;
-  PyErr_Fetch(&type, &error, &traceback);
-  bool left = bool(Ref::steal(PyObject_CallMethod(silence.get(), "__exit__", "OOO", Py_None, Py_None, Py_None)));
-  if (type) PyErr_Restore(type, error, traceback);
-  return left ? result.release() : nullptr;
-}
-
 }  // namespace
 
 void set_tensor_layout(const TensorLayout& found) {
@@ -166,16 +150,20 @@ Ref read_tensor(PyObject* tensor) {
                                     static_cast<unsigned long long>(raw.sort.keys)));
 }
 
-Ref unobserved(PyObject* reader, PyObject* is_observed, PyObject* silence) {
-  // One definition per name, so that a failure can say `untyped_storage(x)`.
-  static auto& definitions = *new std::map<std::string, PyMethodDef>;
-  Ref name = Ref::checked(PyObject_GetAttrString(reader, "__name__"));
-  const char* text = PyUnicode_AsUTF8(name.get());
-  if (!text) throw PythonError{};
-  auto& [key, definition] = *definitions.try_emplace(text).first;
-  definition = {key.c_str(), reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(call_unobserved)), METH_FASTCALL, nullptr};
-  Ref parts = Ref::checked(PyTuple_Pack(3, reader, is_observed, silence));
-  return Ref::checked(PyCFunction_New(&definition, parts.get()));
+PyObject* call_unobserved(PyObject*, PyObject* const* arguments, Py_ssize_t count) {
+  if (count < 4) return PyErr_Format(PyExc_TypeError, "expected is_observed, silence, a reader and a tensor");
+  auto read = [&] { return PyObject_Vectorcall(arguments[2], arguments + 3, count - 3, nullptr); };
+  Ref observed = Ref::steal(PyObject_CallOneArg(arguments[0], arguments[3]));
+  if (!observed) return nullptr;
+  if (observed.get() == Py_False) return read();
+  Ref silence = Ref::steal(PyObject_CallNoArgs(arguments[1]));
+  if (!silence || !Ref::steal(PyObject_CallMethod(silence.get(), "__enter__", nullptr))) return nullptr;
+  Ref result = Ref::steal(read());
+  PyObject *type, *error, *traceback;
+  PyErr_Fetch(&type, &error, &traceback);
+  bool left = bool(Ref::steal(PyObject_CallMethod(silence.get(), "__exit__", "OOO", Py_None, Py_None, Py_None)));
+  if (type) PyErr_Restore(type, error, traceback);
+  return left ? result.release() : nullptr;
 }
 
 }  // namespace graphlift

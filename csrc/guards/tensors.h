@@ -53,7 +53,7 @@ PyObject* tensor_extent(PyObject* tensor, Extent extent, Py_ssize_t dim);
 // For the plug-in's self-test: (sizes, strides, offset, requires_grad, element, keys) as read raw, or None.
 Ref read_tensor(PyObject* tensor);
 
-// A C callable that runs `reader(tensor, ...)`, inside `with silence():` if `is_observed(tensor)`.
-Ref unobserved(PyObject* reader, PyObject* is_observed, PyObject* silence);
+// (is_observed, silence, reader, tensor, ...): `reader(tensor, ...)`, inside `with silence():` if it is observed.
+PyObject* call_unobserved(PyObject*, PyObject* const* arguments, Py_ssize_t count);
 
 }  // namespace graphlift

@@ -83,6 +83,11 @@ def set_tensor_layout(
     requires_grad: int = 0,
 ) -> None: ...
 def read_tensor(tensor: object) -> tuple[tuple[int, ...], tuple[int, ...], int, bool, int, int] | None: ...
-def unobserved(
-    reader: Callable[..., object], is_observed: Callable[[Any], bool], silence: Callable[[], object]
-) -> Callable[..., Any]: ...
+def call_unobserved(
+    is_observed: Callable[[Any], bool],
+    silence: Callable[[], object],
+    reader: Callable[..., object],
+    tensor: object,
+    /,
+    *arguments: object,
+) -> Any: ...

@@ -24,7 +24,10 @@ _INFIX = {
     "eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">=",
 }  # fmt: skip
 _TABLE = {
-    **{name: _Operation(getattr(operator, name), f"({{0}} {sign} {{1}})", 2, 2) for name, sign in _INFIX.items()},
+    **{
+        name: _Operation(getattr(operator, name), f"({{0}} {sign} {{1}})", 2, 2)
+        for name, sign in _INFIX.items()
+    },
     "neg": _Operation(operator.neg, "(-{0})", 1, 1),
     "invert": _Operation(operator.invert, "(~{0})", 1, 1),
     "not_": _Operation(operator.not_, "(not {0})", 1, 1),
@@ -81,7 +84,9 @@ def lower(expression: Expression) -> list[object]:
     terms = terms_of(expression)
     position = {id(term): index for index, term in enumerate(terms)}
     return [
-        (OPERATIONS[term[0]], *[position[id(operand)] for operand in term[1:]]) if type(term) is tuple else term
+        (OPERATIONS[term[0]], *[position[id(operand)] for operand in term[1:]])
+        if type(term) is tuple
+        else term
         for term in terms
     ]
 

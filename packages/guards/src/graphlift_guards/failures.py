@@ -4,7 +4,8 @@ import reprlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
-from types import CodeType, FunctionType, ModuleType
+from itertools import islice
+from types import CodeType, FunctionType
 from typing import Any
 
 from graphlift_guards import guards
@@ -17,6 +18,7 @@ from graphlift_sources.tensors import facts_of
 
 _CHANGED = "changed while it was being checked"
 _HEAP_TYPE = 1 << 9
+_HAS_REFERENCES = 1 << 14
 _LONGEST = 60
 
 
@@ -109,22 +111,37 @@ def _change(guard: Guard, name: str, value: object) -> str:
 
 
 def _text(value: Any) -> str:
-    """A short text. Only C types are asked for their repr, and no container or tensor is."""
+    """A short text that runs no user code."""
+    text = _full_text(value)
+    return text if len(text) <= _LONGEST else f"{text[: _LONGEST - 3]}..."
+
+
+def _full_text(value: Any, depth: int = 0) -> str:
     kind = type(value)
     if value is Freed:
         return "an object that has been freed"
     if kind is CodeType:
         return f"{value.co_qualname} (line {value.co_firstlineno})"
     if issubclass(kind, Enum):
-        return f"{show(kind)}.{value._name_}"
+        return f"{show(kind)}.{object.__getattribute__(value, '_name_')}"
     if kind is int:
         return reprlib.repr(value) if value.bit_length() < 1000 else "a huge int"
-    named = kind is tuple or kind is FunctionType or kind is ModuleType or issubclass(kind, type)
-    if named or type(kind) is not type or kind.__flags__ & _HEAP_TYPE or kind.__hash__ is None:
-        text = f"({', '.join(map(_text, value[:_LONGEST]))})" if kind is tuple and len(value) > 1 else show(value)
+    if issubclass(kind, (tuple, frozenset)) or kind is slice:
+        return "..." if depth > 2 else _container_text(value, depth + 1)
+    # A C type that refers to no other object has a repr that can reach no user code.
+    is_leaf = type(kind) is type and not kind.__flags__ & (_HEAP_TYPE | _HAS_REFERENCES)
+    return repr(value) if is_leaf and kind.__hash__ is not None else show(value)
+
+
+def _container_text(value: Any, depth: int) -> str:
+    kind = type(value)
+    if kind is slice:
+        parts = [value.start, value.stop, value.step]
     else:
-        text = repr(value)
-    return text if len(text) <= _LONGEST else f"{text[: _LONGEST - 3]}..."
+        base: Any = tuple if issubclass(kind, tuple) else frozenset
+        parts = list(islice(base.__iter__(value), _LONGEST // 3))
+    inner = ", ".join(_full_text(part, depth) for part in parts)
+    return f"({inner}{',' if len(parts) == 1 else ''})" if kind is tuple else f"{show(kind)}({inner})"
 
 
 def _replaced(name: str, before: object, after: object, noun: str) -> str:
@@ -144,7 +161,9 @@ def _changed_keys(name: str, keys: tuple[object, ...], value: object) -> str:
             return _replaced(f"key {position} of {name}", before, after, "value")
     if len(found) > len(keys):
         return f"{name} gained the key {_text(found[len(keys)])}"
-    return f"{name} lost the key {_text(keys[len(found)])}" if len(found) < len(keys) else f"{name} {_CHANGED}"
+    return (
+        f"{name} lost the key {_text(keys[len(found)])}" if len(found) < len(keys) else f"{name} {_CHANGED}"
+    )
 
 
 def _changed_tensor(guard: guards.TensorMatches, name: str, tensor: object) -> str:
@@ -182,7 +201,9 @@ def _aliases(guard: guards.Distinct, values: Sequence[object]) -> str:
 
 def _broken_condition(guard: guards.Holds, values: Sequence[object]) -> str:
     terms = terms_of(guard.expression)
-    found = ", ".join(f"{t.name_given(values)} is {_text(t.fetch(values))}" for t in terms if isinstance(t, Source))
+    found = ", ".join(
+        f"{t.name_given(values)} is {_text(t.fetch(values))}" for t in terms if isinstance(t, Source)
+    )
     # Shared terms can make the text exponentially longer than the expression.
     condition = "a long condition"
     if len(terms) <= 40:

@@ -14,7 +14,10 @@ from graphlift_sources import Source
 class Guard:
     """A condition on one or more sources. The kinds are the subclasses in this module, and no others."""
 
-    __slots__ = ()
+    __slots__: tuple[str, ...] = ()
+
+    def __reduce__(self) -> tuple[type["Guard"], tuple[object, ...]]:
+        return type(self), tuple([getattr(self, name) for name in self.__slots__])
 
 
 @dataclass(slots=True, eq=False)
@@ -43,7 +46,7 @@ class IsNot(Guard):
 class Equals(Guard):
     """The same type and immutable value, at every depth: 1, 1.0 and True differ, as do 0.0 and -0.0.
 
-    A NaN matches a NaN.
+    A NaN matches a NaN. A check holds the value strongly, and refuses unhashable objects and tensors.
     """
 
     source: Source

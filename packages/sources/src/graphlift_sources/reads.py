@@ -21,7 +21,7 @@ class Missing(LookupError):
 _ABSENT = object()
 _LIST_ITERATOR: type = type(iter([]))
 _PEEKABLE: tuple[type, ...] = (_LIST_ITERATOR, *(type(iter(s)) for s in ((), range(0), range(1 << 80))))
-_PROXIES = (MappingProxyType, type({}.keys()), type({}.values()), type({}.items()))
+_PROXIES: tuple[type, ...] = (MappingProxyType, type({}.keys()), type({}.values()), type({}.items()))
 _SCALARS = (str, int, bool, float, bytes)
 _mro_of = type.__dict__["__mro__"].__get__
 _namespace_of = type.__dict__["__dict__"].__get__
@@ -71,10 +71,12 @@ def lookup(mapping: Any, key: object) -> object:
 
 
 def item(sequence: object, index: int) -> object:
-    try:
-        return _builtin_base(sequence, list, tuple, deque).__getitem__(sequence, index)
-    except IndexError:
-        raise Missing("index out of range") from None
+    base = _builtin_base(sequence, list, tuple, deque)
+    size = base.__len__(sequence)
+    if not -size <= index < size:
+        raise Missing("index out of range")
+    # Given a negative index, a deque would ask its subclass's `__len__`.
+    return base.__getitem__(sequence, index % size)
 
 
 def length(container: object) -> int:

@@ -1,5 +1,6 @@
 """The sources that have no base. Roots are never interned: each starts a tree of its own."""
 
+import sys
 from collections.abc import Callable, Hashable
 from types import CellType, ModuleType
 from typing import Any
@@ -25,6 +26,9 @@ class _Root(Source):
     @property
     def arguments(self) -> tuple[object, ...]:
         return (self.operand, self._name)
+
+    def _recipe(self) -> tuple[Callable[..., Source], tuple[object, ...]]:
+        return type(self), self.arguments
 
 
 class Local(_Root):
@@ -93,6 +97,18 @@ class Global(_Root):
 
     def _token(self) -> Hashable:
         return (id(self.operand), self._name)
+
+    def _recipe(self) -> tuple[Callable[..., Source], tuple[object, ...]]:
+        # A pickler can name a module, but would copy its dict.
+        name = dict.get(self.operand, "__name__")
+        module = sys.modules.get(name) if type(name) is str else None
+        if issubclass(type(module), ModuleType) and reads.instance_dict(module) is self.operand:
+            return _global_of, (module, self._name)
+        return super()._recipe()
+
+
+def _global_of(module: ModuleType, name: str) -> Global:
+    return Global(vars(module), name)
 
 
 class Cell(_Root):

@@ -6,6 +6,7 @@ A base owns its steps and nothing else does, so a whole tree is freed with its r
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
+from pickle import PicklingError
 from types import FunctionType, GetSetDescriptorType, MemberDescriptorType
 from typing import Any
 
@@ -99,6 +100,23 @@ class Source:
     def __repr__(self) -> str:
         return f"<source {self.name}>"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Loading takes the same step again, so it is interned. Weakly held objects appear as themselves."""
+        try:
+            recipe = self._recipe()
+        except Missing:
+            raise PicklingError(f"cannot store {self.name}: an object in it no longer exists") from None
+        return recipe if self.label is None else (*recipe, (None, {"label": self.label}))
+
+    def _recipe(self) -> tuple[Callable[..., Source], tuple[object, ...]]:
+        if self.kind != "field":
+            return getattr(Source, self.kind), (self.base, *self.arguments)
+        # Pickle would look the descriptor up with `getattr`, which for `__name__` gives the class's own name.
+        owner, name = self.operand.__objclass__, self.operand.__name__
+        if reads.class_dict(owner).get(name) is not self.operand:
+            raise PicklingError(f"cannot store {self.name}: its class no longer has that descriptor")
+        return _field_named, (self.base, owner, name)
+
     def _token(self) -> Hashable:
         return STEPS[self.kind].token(self.operand)
 
@@ -121,7 +139,10 @@ class Source:
         return self._step(_INSTANCE_DICT, "instance_dict", None)
 
     def entry(self, key: object) -> Source:
-        """The value under `key` in a dict or a subclass, whatever that overrides. Holds `key` strongly."""
+        """The value under `key` in a dict or a subclass, whatever that overrides.
+
+        It holds `key` strongly; `lookup(Constant(key))` does not.
+        """
         return self._step(key, "entry", key)
 
     def attribute(self, name: str) -> Source:
@@ -219,6 +240,10 @@ class Source:
 
     def child(self, name: str) -> Source:
         return self.attribute("_modules").entry(name)
+
+
+def _field_named(base: Source, owner: type, name: str) -> Source:
+    return base.field(reads.class_dict(owner)[name])
 
 
 def _checked_position(position: int) -> int:

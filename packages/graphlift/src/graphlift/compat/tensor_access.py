@@ -25,12 +25,18 @@ _LONGEST_IMPL = 32 * _WORD
 _REQUIRES_GRAD = "_ZNK3c1010TensorImpl13requires_gradEv"
 # Tensors with only these dispatch keys keep their metadata in the `TensorImpl`'s own fields.
 _PLAIN_KEYS = ("CPU", "CUDA", "ADInplaceOrView", "AutogradCPU", "AutogradCUDA", "AutocastCPU", "AutocastCUDA")
-_getters = {name: getattr(_Base, name).__get__ for name in ("dtype", "device", "requires_grad", "layout", "is_nested")}
+_getters = {
+    name: getattr(_Base, name).__get__ for name in ("dtype", "device", "requires_grad", "layout", "is_nested")
+}
 
 
 def unobserved(reader: Callable[..., object]) -> Callable[..., Any]:
     """A C callable for `reader(tensor, ...)` that no `__torch_function__` sees."""
-    return _native.unobserved(reader, _C._has_torch_function_unary, _C.DisableTorchFunction)
+    hidden = functools.partial(
+        _native.call_unobserved, _C._has_torch_function_unary, _C.DisableTorchFunction, reader
+    )
+    vars(hidden)["__name__"] = reader.__name__  # So that a failure can say `untyped_storage(x)`.
+    return hidden
 
 
 storage_of = unobserved(_Base.untyped_storage)
@@ -57,7 +63,9 @@ def _describe(tensor: torch.Tensor) -> TensorFacts:
     with _C.DisableTorchFunction():
         dtype, device, requires_grad, layout, nested = (get(tensor) for get in _getters.values())
         strided = layout is torch.strided and not nested
-        wrapped = _C._functorch.is_functorch_wrapped_tensor(tensor) or _C._functorch.is_legacy_batchedtensor(tensor)
+        wrapped = _C._functorch.is_functorch_wrapped_tensor(tensor) or _C._functorch.is_legacy_batchedtensor(
+            tensor
+        )
         plain = strided and not (wrapped or _Base.is_conj(tensor) or _Base.is_neg(tensor))
         return TensorFacts(
             dtype,
@@ -79,7 +87,9 @@ def _offset_of(words: tuple[int, ...], address: int, start: int, limit: int) -> 
     """Where `words` lie in a row. It reads no further than the match, so it stays inside the object."""
     for offset in range(start, limit, _WORD):
         places = range(address + offset, address + limit, _WORD)
-        if all(ctypes.c_uint64.from_address(at).value == word for at, word in zip(places, words, strict=False)):
+        if all(
+            ctypes.c_uint64.from_address(at).value == word for at, word in zip(places, words, strict=False)
+        ):
             return offset
     raise LookupError("TensorImpl does not have the expected fields")
 
@@ -113,7 +123,13 @@ def _verify_layout() -> None:
     with torch.inference_mode():
         inference = _sample(2, 3)
     dtypes = (torch.float64, torch.float16, torch.bfloat16, torch.int64, torch.int32, torch.bool)
-    samples = [_sample(), _sample(0), _sample(2, 3), _sample(9, 4)[2:, 1::2], _sample(1, 2, 3, 1, 2, 3, 2)[..., 1:]]
+    samples = [
+        _sample(),
+        _sample(0),
+        _sample(2, 3),
+        _sample(9, 4)[2:, 1::2],
+        _sample(1, 2, 3, 1, 2, 3, 2)[..., 1:],
+    ]
     samples += [leaf, leaf.t(), inference, *(_sample(2, 3, dtype=dtype) for dtype in dtypes)]
     sorts: dict[tuple[int, ...], object] = {}
     for tensor in samples:
