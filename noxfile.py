@@ -59,7 +59,7 @@ def tests(session: nox.Session) -> None:
     request = Request.of(session)
     paths = ["tests"] if request.everything else request.folders("tests")
     if not paths:
-        session.error("These layers have no folder under tests/.")
+        session.error("These layers have no folder under tests/")
     request.run(request.python(), *PYTEST_IN_PARALLEL, *paths, *request.arguments)
 
 
@@ -69,7 +69,7 @@ def tests_pythons(session: nox.Session, version: str) -> None:
     """Test the torch-free layers, with no torch installed."""
     request = Request.of(session, TORCH_FREE)
     python = environments.torch_free(session, version)
-    quick = ("-m", "not slow and not asan")
+    quick = ("-m", "not (slow or asan or pretrained)")
     request.run(python, *PYTEST_IN_PARALLEL, *quick, *request.folders("tests"), *request.arguments)
 
 
@@ -91,7 +91,7 @@ def tests_gpu(session: nox.Session) -> None:
     if subprocess.run([python, "-c", probe]).returncode:
         session.error(
             f"tests-gpu needs an NVIDIA GPU and a CUDA build of torch, and {python} finds none. "
-            "`nox -s tests-cudnn-plans` checks what can be checked without one."
+            "`nox -s tests-cudnn-plans` checks what can be checked without one"
         )
     python = request.python(ROOT / "tests/quant/requirements-cudnn.txt")
     request.run(python, "-m", "pytest", "-m", "gpu", *request.arguments)

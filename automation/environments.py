@@ -112,7 +112,7 @@ def _conda(session: nox.Session, name: str, *packages: str) -> Path:
     stamp = prefix / "created"
     if not stamp.exists():
         if not shutil.which("micromamba"):
-            session.error(f"This session needs {' '.join(packages)}. Install micromamba, which can fetch it.")
+            session.error(f"This session needs {' '.join(packages)}. Install micromamba, which can fetch it")
         shutil.rmtree(prefix, ignore_errors=True)
         channel = ("--override-channels", "--channel", "conda-forge")
         session.run("micromamba", "create", "--yes", "--quiet", "--prefix", prefix, *channel, *packages)

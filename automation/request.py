@@ -27,7 +27,7 @@ class Request:
         names = list(itertools.takewhile(lambda word: not word.startswith("-"), words)) if known else []
         for name in names:
             if name not in known:
-                session.error(f"Unknown layer {name!r}. This session takes: {', '.join(known)}.")
+                session.error(f"Unknown layer {name!r}. This session takes: {', '.join(known)}")
         chosen = tuple(known[name] for name in names)
         return cls(session, chosen or layers, words[len(names) :], not chosen, "--system" in session.posargs)
 

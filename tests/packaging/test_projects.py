@@ -37,6 +37,12 @@ def test_versions_are_equal_and_barred_from_pypi(layer):
     assert "+" in version
 
 
+def test_poetry_and_pip_are_given_the_same_torch():
+    assert (
+        TOP.pyproject["dependency-groups"]["tested-torch"] == (ROOT / "constraints.txt").read_text().split()
+    )
+
+
 @each_layer
 def test_it_is_typed(layer):
     assert (layer.package / "py.typed").exists()
