@@ -27,6 +27,8 @@ class Variable:
     source: Source | None = None
     is_array = False
     """Whether a plug-in records operations on it in a graph."""
+    runs_in_frame = False
+    """Whether a call of it is the interpreter's to make."""
 
     def force(self) -> Variable:
         """The variable that knows the value, with the guards that this takes."""
@@ -48,6 +50,17 @@ class Variable:
 
     def operate(self, function: Callable[..., Any], operands: Sequence[Variable]) -> Outcome | None:
         """A plug-in's answer to an operator that has this among its operands, or None for Python's."""
+        return None
+
+    def read_field(self, descriptor: Any) -> Outcome | None:
+        """A plug-in's answer to a C getter, or None for Python's."""
+        return None
+
+    def write_field(self, descriptor: Any, value: Variable | None) -> Outcome | None:
+        return None
+
+    def proceed(self, default: Variable | None) -> Outcome | None:
+        """`next(self, default)`, for an iterator that runs in a frame."""
         return None
 
     def create(self, out: Emitter) -> str:
@@ -156,6 +169,8 @@ class Tracer(Protocol):
     journal: Journal
     steps: int
     """How many instructions have been traced."""
+    rules: Any
+    """The `Rules` in force."""
     recorder: Any
     """The plug-in's record of array operations."""
     state: dict[object, Any]
@@ -169,6 +184,9 @@ class Tracer(Protocol):
     def resolve(self, source: Source, value: object) -> Variable:
         """The one variable for the value found at `source`, guarded."""
 
+    def pin(self, source: Source, value: object) -> Variable:
+        """As `resolve`, but guarded by identity, so that what it holds is read without going by `source`."""
+
     def wrap(self, value: object) -> Variable:
         """A value that is the same object on every call."""
 
@@ -181,6 +199,12 @@ class Tracer(Protocol):
         """The entry for `name` along the MRO of `cls`."""
 
     def mro(self, cls: type) -> tuple[type, ...]: ...
+
+    def class_entry(self, cls: type, name: str) -> Variable | None:
+        """The entry for `name` in the namespace of `cls` itself."""
+
+    def class_changed(self, cls: Any) -> None:
+        """Tell lookups that this class variable is new, or has been written to."""
 
     def error(self, cls: type[BaseException], *args: object) -> Raised:
         """A built-in exception to raise in the traced program. Arguments may be variables."""
@@ -204,6 +228,9 @@ class Tracer(Protocol):
 
     def limit_to_process(self, why: str) -> None:
         """The trace used something that another process would see differently, such as a hash."""
+
+    def handled_exception(self) -> Variable:
+        """What `sys.exception()` gives in the traced program."""
 
     def call_atomic(self, function: Variable, *args: Variable) -> Variable:
         """Trace a call to its end. A break inside it becomes a break at the current instruction."""

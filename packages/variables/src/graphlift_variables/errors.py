@@ -20,6 +20,10 @@ class Unsupported(Exception):
         self.reason, self.detail = reason, detail
 
 
+class Declined(Unsupported):
+    """A polyfill does not cover this case, so the function that it replaces has to run."""
+
+
 OPAQUE_CALL = Reason("opaque-call", "Move the call out of the compiled function, or register a rule for it.")
 UNMODELLED = Reason("unmodelled", "Nothing is wrong: this step runs in plain Python.")
 UNKNOWN_VALUE = Reason("unknown-value", "Pass a plain number or string here, or compute it outside.")
@@ -29,6 +33,8 @@ NEEDS_FRAME = Reason("needs-frame", "Move the frame inspection into a function o
 ESCAPES = Reason("escaping-object", "Use the object up inside the function, or turn it into a list.")
 REQUESTED = Reason("requested", "Remove the graph_break() or disable() if the code can be captured.")
 RAISES = Reason("raises", "Fix the error that this operation raises.")
+NEXT_ITERATION = Reason("next-iteration", "Remove the break inside the loop.")
+FIRST_IMPORT = Reason("first-import", "Import the module before the first call.")
 
 UNROLL_LIMIT = 10_000
 """The most iterations of one loop, and the most items of one container, that are traced."""

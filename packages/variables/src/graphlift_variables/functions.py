@@ -9,7 +9,7 @@ from typing import Any
 
 from graphlift_effects import Emitter
 from graphlift_variables.base import NONE, Tracer, Variable
-from graphlift_variables.errors import RAISES, Unsupported
+from graphlift_variables.errors import RAISES, UNMODELLED, Unsupported
 from graphlift_variables.instances import Instance
 from graphlift_variables.mappings import Dict, new_dict
 from graphlift_variables.sequences import Tuple, new_tuple
@@ -25,15 +25,29 @@ def polyfill_globals(function: types.FunctionType) -> dict[str, Any] | None:
 
 
 class Function(Instance):
-    __slots__ = ("code", "home", "rule")
+    __slots__ = ("code", "home", "rule", "scope")
+    runs_in_frame = True
     code: types.CodeType
     home: dict[str, Any] | None
     """The real globals, if this is a polyfill."""
     rule: Any
+    scope: Any
+    """The interpreter's note of its globals, once it has been called."""
+
+    def field(self, descriptor: Any) -> Variable | None:
+        found = super().field(descriptor)
+        if found is None and self.source is None:
+            blank = types.FunctionType(self.code, {}, closure=_empty_cells(self.code))
+            if descriptor is FIELDS["__annotations__"] and FIELDS.get("__annotate__") in self.fields:
+                raise Unsupported(UNMODELLED, "annotations that are evaluated lazily")
+            found = self.tracer.adopt(descriptor.__get__(blank))
+            if isinstance(found, Dict):
+                self.fields[descriptor] = found
+        return found
 
     def known(self, descriptor: Any) -> Variable:
         """A field that every function has."""
-        return self.field(descriptor) or NONE
+        return self.fields.get(descriptor) or Instance.field(self, descriptor) or NONE
 
     def allocate(self, out: Emitter) -> str:
         namespace = out.constant(self.home) if self.home else out.value(self.known(GLOBALS))
@@ -44,9 +58,13 @@ class Function(Instance):
         return descriptor is not GLOBALS and descriptor is not CLOSURE
 
 
+def _empty_cells(code: types.CodeType) -> tuple[types.CellType, ...]:
+    return tuple(types.CellType() for _ in code.co_freevars)
+
+
 def new_function(tracer: Tracer, code: types.CodeType, home: dict[str, Any] | None) -> Function:
     made = Function(tracer, types.FunctionType)
-    made.code, made.home, made.rule = code, home, None
+    made.code, made.home, made.rule, made.scope = code, home, None, None
     return made
 
 
@@ -101,8 +119,7 @@ def _default(function: Function, slot: int) -> Variable | None:
 def binding_error(function: Function, count: int, keywords: Sequence[str]) -> Exception:
     """CPython's own complaint about a call that does not fit: it is raised before the body would run."""
     code = function.code
-    cells = tuple(types.CellType() for _ in code.co_freevars)
-    shell = types.FunctionType(code, {}, None, None, cells)
+    shell = types.FunctionType(code, {}, closure=_empty_cells(code))
     qualified_name = function.field(FIELDS["__qualname__"])
     shell.__qualname__ = qualified_name.constant() if qualified_name else code.co_qualname
     defaults, keyword_defaults = function.known(DEFAULTS).force(), function.known(KEYWORD_DEFAULTS).force()

@@ -59,6 +59,10 @@ class Instance(Variable):
                 self.attributes = self.tracer.resolve(source, source.get(self.real))
         return self.attributes
 
+    def notices(self, writer: Any) -> bool:
+        """Whether the trace would have gone otherwise, had this been the same object as `writer`."""
+        return True
+
     def field_source(self, source: Source, descriptor: Any) -> Source:
         return source.field(descriptor)
 
@@ -142,21 +146,24 @@ def read(tracer: Tracer, source: Source, parent: object) -> Variable | None:
 class Built(Instance):
     """A new C object that its constructor's arguments describe: a property, a partial, a slice."""
 
-    __slots__ = ("arguments", "constructor")
+    __slots__ = ("arguments", "constructor", "name")
 
     def __init__(
         self, tracer: Tracer, kind: type, arguments: Sequence[Variable], constructor: Any = None, **fields: Variable
     ) -> None:
         super().__init__(tracer, kind)
         self.arguments, self.constructor = arguments, constructor
+        self.name: Variable | None = None
+        """What `__set_name__` was told."""
         self.fields = {class_lookup(kind, name): value for name, value in fields.items()}
 
     def allocate(self, out: Emitter) -> str:
         constructor = self.class_name(out) if self.constructor is None else out.constant(self.constructor)
         return f"{constructor}({out.values(self.arguments)})"
 
-    def is_settable(self, descriptor: Any) -> bool:
-        return False
+    def fill_fields(self, out: Emitter, name: str) -> None:
+        if self.name is not None:
+            out.line(f"{name}.__set_name__(None, {out.value(self.name)})")
 
 
 class Cell(Instance):

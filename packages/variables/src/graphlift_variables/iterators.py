@@ -8,7 +8,7 @@ from typing import Any
 
 from graphlift_effects import CannotEmit, Emitter
 from graphlift_variables.base import Tracer, Variable
-from graphlift_variables.errors import OPAQUE_CALL, Unsupported
+from graphlift_variables.errors import NEXT_ITERATION, Unsupported
 from graphlift_variables.instances import Instance, read
 from graphlift_variables.sequences import Deque, List
 
@@ -103,6 +103,3 @@ class ResumedIterator(Instance):
                 tracer.tell_apart(sequence.force())
         tracer.write(step, self)
         return read(tracer, source.next_item(), self.real)
-
-
-NEXT_ITERATION = OPAQUE_CALL._replace(code="next-iteration", advice="Remove the break inside the loop.")

@@ -22,7 +22,7 @@ _UNKNOWN: Any = object()
 
 
 class Dict(Instance):
-    __slots__ = ("complete", "entries", "owner", "pending", "reshapes", "storage")
+    __slots__ = ("complete", "entries", "is_surveyed", "owner", "pending", "reshapes", "storage")
     allocator = staticmethod(dict.__new__)
 
     def __init__(self, tracer: Tracer, kind: type, source: Source | None = None, real: Any = None) -> None:
@@ -33,6 +33,8 @@ class Dict(Instance):
         """Every entry once complete. Before that, what is known, with None for an absent key."""
         self.pending: list[tuple[Any, Variable | None]] = []
         self.reshapes = 0
+        self.is_surveyed = False
+        """Whether more was asked of it than the keys in `entries`."""
         self.owner: Instance | None = None
         """The new object whose `__dict__` this is, once the program has seen it as a dict."""
 
@@ -57,6 +59,7 @@ class Dict(Instance):
     def get_varying(self, key: Lazy) -> Variable | None:
         """A lookup that guards its outcome, and not the key."""
         assert self.source is not None
+        self.is_surveyed = True
         return self._read(self.source.lookup(key.source), key.value)
 
     def _read(self, source: Source, real_key: object) -> Variable | None:
@@ -104,8 +107,14 @@ class Dict(Instance):
             return len(self.load())
         assert self.source is not None
         size = dict.__len__(self.real)
+        self.is_surveyed = True
         self.tracer.require(Length(self.source, size))
         return size
+
+    def notices(self, writer: Dict) -> bool:
+        if self.complete or self.is_surveyed or writer.complete or not writer.pending:
+            return True
+        return any(type(key) is not str or key in self.entries for key, _ in writer.pending)
 
     def load(self) -> Any:
         """All the entries, in order."""

@@ -1,4 +1,4 @@
-"""Tuples, lists and deques. The payload is a real container of variables, so its methods are CPython's own."""
+"""Tuples, lists, deques and slices. A payload is a real container of variables, with CPython's own methods."""
 
 from __future__ import annotations
 
@@ -9,11 +9,12 @@ from typing import Any
 from graphlift_effects import Emitter
 from graphlift_guards import Length
 from graphlift_sources import Source
-from graphlift_variables.base import Tracer, Variable
+from graphlift_variables.base import NONE, Constant, Tracer, Variable
 from graphlift_variables.errors import check_size
 from graphlift_variables.instances import Instance
 
 MAXLEN = deque.__dict__["maxlen"]
+_SLICE_FIELDS = [slice.__dict__[name] for name in ("start", "stop", "step")]
 
 
 def is_struct_sequence(kind: type) -> bool:
@@ -23,7 +24,8 @@ def is_struct_sequence(kind: type) -> bool:
 
 def has_own_constructor(kind: type) -> bool:
     """Whether this C subclass of tuple refuses `tuple.__new__`, and is called with its items instead."""
-    return kind is not tuple and type(kind.__new__) is type(tuple.__new__) and kind.__new__ is not tuple.__new__
+    allocator = kind.__dict__.get("__new__")
+    return kind is not tuple and type(allocator) is type(tuple.__new__)
 
 
 class SequenceVariable(Instance):
@@ -57,6 +59,12 @@ class SequenceVariable(Instance):
             self.tracer.require(Length(self.source, size))
             return size
         return len(self.items)
+
+    def length(self) -> Variable:
+        """The result of `len`, which may vary."""
+        if self.loaded is None and self.source is not None and not self.tracer.is_written(self):
+            return self.tracer.load(self.source.query(self.storage.__len__), self.storage.__len__(self.real))
+        return Constant(self.size())
 
 
 class Tuple(SequenceVariable):
@@ -127,6 +135,31 @@ class Deque(List):
 
     def fill_payload(self, out: Emitter, name: str) -> None:
         out.line(f"{out.constant(deque.__init__)}({name}, [{out.values(self.loaded)}], {self.loaded.maxlen})")
+
+
+class Slice(Instance):
+    __slots__ = ()
+
+    def parts(self) -> list[Variable]:
+        return [self.field(descriptor) or NONE for descriptor in _SLICE_FIELDS]
+
+    def is_constant(self, depth: int = 0) -> bool:
+        return all(part.is_constant() for part in self.parts())
+
+    def constant(self) -> Any:
+        return slice(*[part.constant() for part in self.parts()])
+
+    def allocate(self, out: Emitter) -> str:
+        return f"slice({out.values(self.parts())})"
+
+    def is_settable(self, descriptor: Any) -> bool:
+        return False
+
+
+def new_slice(tracer: Tracer, *parts: Variable) -> Slice:
+    made = Slice(tracer, slice)
+    made.fields = dict(zip(_SLICE_FIELDS, parts, strict=True))
+    return made
 
 
 def new_tuple(tracer: Tracer, items: Sequence[Variable], kind: type = tuple) -> Tuple:

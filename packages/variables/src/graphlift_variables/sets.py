@@ -44,6 +44,9 @@ class Set(Instance):
             self.loaded = self.real if is_its_own_payload else self.storage(self.order)
         return self.loaded
 
+    def size(self) -> int:
+        return len(self.members)
+
     def writable(self) -> Any:
         if self.members is self.real:
             self.loaded = set(self.real)

@@ -1,0 +1,15 @@
+"""What Python's own C functions do to variables. Importing a module registers its rules."""
+
+from graphlift_variables.rules import (  # noqa: F401
+    classes,
+    descriptors,
+    errors,
+    iteration,
+    mappings,
+    objects,
+    operators,
+    sequences,
+    sets,
+    text,
+    threads,
+)

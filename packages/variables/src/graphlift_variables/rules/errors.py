@@ -1,0 +1,84 @@
+"""Making exceptions, and asking which one is being handled."""
+
+from __future__ import annotations
+
+import sys
+import types
+from typing import Any
+
+from graphlift_variables.base import NONE, Call, Constant, Outcome, Tracer, Variable
+from graphlift_variables.exceptions import ARGS, TRACEBACK, Error, check_modelled
+from graphlift_variables.rulebook import PYTHON, Rule
+from graphlift_variables.rules.objects import class_of, class_to_make
+from graphlift_variables.sequences import new_tuple
+
+_KEYWORD_FIELDS: dict[type, tuple[str, ...]] = {
+    AttributeError: ("name", "obj"),
+    NameError: ("name",),
+    ImportError: ("name", "path"),
+}
+
+
+def _allocator(base: type) -> Rule:
+    def new(tracer: Tracer, cls: Variable, /, *args: Variable, **kwargs: Variable) -> Variable:
+        made = Error(tracer, class_to_make(tracer, cls, base))
+        check_modelled(made.kind, len(args))
+        made.set_field(ARGS, new_tuple(tracer, args))
+        return made
+
+    return new
+
+
+def _initializer(base: type) -> Rule:
+    def init(tracer: Tracer, error: Error, /, *args: Variable, **kwargs: Variable) -> Variable | None:
+        owner, names = next(((o, n) for o, n in _KEYWORD_FIELDS.items() if issubclass(base, o)), (base, ()))
+        if not kwargs.keys() <= set(names):
+            return None
+        error.initialize(base, args)
+        for name, value in kwargs.items():
+            error.set_field(owner.__dict__[name], value)
+        return NONE
+
+    return init
+
+
+@PYTHON.finder
+def _exception_method(method: Any) -> Rule | None:
+    if type(method) is types.BuiltinFunctionType and method.__name__ == "__new__":
+        owner, make = method.__self__, _allocator
+    elif type(method) is types.WrapperDescriptorType and method.__name__ == "__init__":
+        owner, make = method.__objclass__, _initializer
+    else:
+        return None
+    is_built_in = isinstance(owner, type) and issubclass(owner, BaseException) and owner.__module__ == "builtins"
+    return make(owner) if is_built_in else None  # type: ignore[arg-type]
+
+
+@PYTHON.call(BaseException.with_traceback)
+def _with_traceback(tracer: Tracer, error: Error, traceback: Variable, /) -> Variable | None:
+    if traceback.kind not in (types.TracebackType, types.NoneType):
+        return None
+    error.set_field(TRACEBACK, traceback)
+    return error
+
+
+@PYTHON.call(BaseException.add_note)
+def _add_note(tracer: Tracer, error: Error, note: Variable, /) -> Outcome | None:
+    if note.kind is not str or tracer.lookup(error.kind, "__notes__") is not None:
+        return None
+    if error.namespace().get("__notes__") is None:
+        error.namespace().set("__notes__", tracer.adopt([]))
+    return Call(Constant(list.append), (error.namespace().get("__notes__"), note))
+
+
+@PYTHON.call(sys.exception)
+def _exception(tracer: Tracer) -> Variable:
+    return tracer.handled_exception()
+
+
+@PYTHON.call(sys.exc_info)
+def _exc_info(tracer: Tracer) -> Variable:
+    error = tracer.handled_exception().force()
+    if not isinstance(error, Error):
+        return new_tuple(tracer, (NONE, NONE, NONE))
+    return new_tuple(tracer, (class_of(tracer, error), error, error.field(TRACEBACK) or NONE))

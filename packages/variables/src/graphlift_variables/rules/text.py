@@ -1,0 +1,42 @@
+"""Strings formatted from varying numbers, which are computed after the graph instead of being guarded."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from graphlift_variables.base import Constant, Tracer, Variable
+from graphlift_variables.numbers import Number, Text, is_varying
+from graphlift_variables.rulebook import PYTHON
+
+
+def _formatter(function: Any) -> None:
+    @PYTHON.call(function)
+    def rule(tracer: Tracer, value: Variable, /, *specification: Variable) -> Variable | None:
+        if len(specification) > (function is format) or not is_varying(value):
+            return None
+        if value.kind is str:
+            return value if function is not repr and not specification else None
+        number = value.force()
+        assert type(number) is Number
+        specification = tuple(Constant(each.constant()) for each in specification)
+        if any(each.kind is not str or each.constant().endswith(("c", "n")) for each in specification):
+            return None  # These can fail on some values, or read the locale.
+        tracer.natively(function, number.hint, *[each.constant() for each in specification])
+        return Text(tracer, function, (number, *specification))
+
+
+for _function in (format, str, repr):
+    _formatter(_function)
+
+
+def _join(*parts: str) -> str:
+    return "".join(parts)
+
+
+def join_strings(tracer: Tracer, parts: list[Variable]) -> Variable | None:
+    """The parts of an f-string, joined."""
+    if any(part.kind is not str for part in parts):
+        return None
+    if any(map(is_varying, parts)):
+        return Text(tracer, _join, parts)
+    return Constant("".join([part.constant() for part in parts]))

@@ -1,0 +1,124 @@
+"""State that belongs to a thread or is shared between threads: context variables, locks, interpreter settings."""
+
+from __future__ import annotations
+
+import contextvars
+import sys
+import threading
+from typing import Any
+
+from graphlift_effects import CannotEmit, Emitter
+from graphlift_sources import Probe
+from graphlift_variables.base import NONE, TRUE, Tracer, Variable
+from graphlift_variables.instances import Instance, read
+from graphlift_variables.rulebook import PYTHON
+
+_LOCK, _REENTRANT_LOCK = type(threading.Lock()), type(threading.RLock())
+
+
+def probe(rules: Any, *functions: Any) -> None:
+    """Trace each of these side-effect-free C functions as a read of what it returns."""
+    for function in functions:
+
+        def rule(tracer: Tracer, *args: Variable, function: Any = function) -> Variable | None:
+            key = (function, *[argument.constant() for argument in args])
+            if key not in tracer.state:
+                tracer.natively(*key)
+                source = Probe(*key)
+                tracer.state[key] = tracer.load(source, source.get(None))
+            return tracer.state[key]  # type: ignore[no-any-return]
+
+        rules.call(function)(rule)
+
+
+probe(PYTHON, sys.getrecursionlimit, sys.getdefaultencoding, sys.is_finalizing, threading.get_ident)
+
+
+class _Token(Instance):
+    """A `ContextVar.set`, as its own result and its own replay. One that is reset in the trace leaves no mark."""
+
+    __slots__ = ("is_reset", "name", "value", "variable")
+
+    def __init__(self, tracer: Tracer, variable: Instance, value: Variable) -> None:
+        super().__init__(tracer, contextvars.Token)
+        self.variable, self.value, self.is_reset, self.name = variable, value, False, ""
+
+    def undo(self) -> None:
+        self.is_reset = True
+
+    def replay(self, out: Emitter) -> None:
+        if not self.is_reset:
+            self.name = out.fresh_name("token")
+            call = f"{out.value(self.variable)}.set({out.value(self.value)})"
+            out.settle()
+            out.line(f"{self.name} = {call}")
+
+    def allocate(self, out: Emitter) -> str:
+        if not self.name:
+            raise CannotEmit(self, "a context variable's token is needed before it exists")
+        return self.name
+
+
+def _tokens(tracer: Tracer, variable: Instance) -> list[_Token]:
+    tracer.tell_apart(variable)
+    return tracer.state.setdefault(variable, [])  # type: ignore[no-any-return]
+
+
+@PYTHON.call(contextvars.ContextVar.set)
+def _set(tracer: Tracer, variable: Instance, value: Variable, /) -> Variable:
+    token = _Token(tracer, variable, value)
+    _tokens(tracer, variable).append(token)
+    tracer.journal.record(token)
+    return token
+
+
+@PYTHON.call(contextvars.ContextVar.reset)
+def _reset(tracer: Tracer, variable: Instance, token: Variable, /) -> Variable | None:
+    tokens = _tokens(tracer, variable)
+    if not tokens or tokens[-1] is not token:
+        return None
+    tokens.pop().undo()
+    return NONE
+
+
+@PYTHON.call(contextvars.ContextVar.get)
+def _get(tracer: Tracer, variable: Instance, default: Variable | None = None, /) -> Variable | None:
+    tokens = _tokens(tracer, variable)
+    if tokens:
+        return tokens[-1].value
+    assert variable.source is not None
+    if default is None:
+        return read(tracer, variable.source.query(contextvars.ContextVar.get), variable.real)
+    if not default.is_constant():
+        return None
+    return read(tracer, variable.source.query(contextvars.ContextVar.get, default.constant()), variable.real)
+
+
+class Locking:
+    """The one lock that a trace takes. Whoever runs the trace holds it from its guards to its last write."""
+
+    def __init__(self, lock: Instance) -> None:
+        self.lock, self.depth, self.taken_at = lock, 0, 0
+
+
+def _methods(*names: str) -> list[Any]:
+    return [getattr(kind, name) for kind in (_LOCK, _REENTRANT_LOCK) for name in names]
+
+
+@PYTHON.call(*_methods("__enter__", "acquire"))
+def _acquire(tracer: Tracer, lock: Instance, /) -> Variable | None:
+    locking = tracer.state.setdefault(Locking, Locking(lock))
+    if locking.lock is not lock or (locking.depth and lock.kind is _LOCK):
+        return None
+    locking.taken_at = locking.taken_at if locking.depth else tracer.steps
+    locking.depth += 1
+    return TRUE
+
+
+@PYTHON.call(*_methods("__exit__", "release"))
+def _release(tracer: Tracer, lock: Instance, /, *details: Variable) -> Variable | None:
+    locking = tracer.state.get(Locking)
+    if locking is None or locking.lock is not lock or not locking.depth:
+        return None
+    locking.depth -= 1
+    return NONE
