@@ -25,7 +25,9 @@ from graphlift_variables.primitives import is_subtype, type_name
 
 Finder = Callable[[Tracer, Any, str], Outcome | None]
 _GETATTRO, _SETATTRO = 58, 69
-_get_slot = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_int)(("PyType_GetSlot", ctypes.pythonapi))
+_get_slot = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_int)(
+    ("PyType_GetSlot", ctypes.pythonapi)
+)
 _BOUND_KINDS = {
     types.FunctionType: types.MethodType,
     types.MethodDescriptorType: types.BuiltinMethodType,
@@ -60,7 +62,11 @@ def _is_data_descriptor(tracer: Tracer, found: Variable) -> bool:
 
 
 def _overrides_instance(tracer: Tracer, found: Variable | None) -> bool:
-    return found is not None and _is_data_descriptor(tracer, found) and bool(tracer.lookup(found.kind, "__get__"))
+    return (
+        found is not None
+        and _is_data_descriptor(tracer, found)
+        and bool(tracer.lookup(found.kind, "__get__"))
+    )
 
 
 def find_generic(tracer: Tracer, obj: Variable, name: str) -> Outcome | None:

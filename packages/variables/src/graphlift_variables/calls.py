@@ -97,7 +97,8 @@ def call_class(tracer: Tracer, cls: Class, args: Arguments, kwargs: Keywords) ->
     if outcome is not None:
         return outcome
     allocator = tracer.lookup(cls.real, "__new__")
-    if is_fixed(cls.real) and type(allocator) is Constant and tracer.rules.rule_for(allocator.value) is None:
+    is_opaque = is_fixed(cls.real) and type(allocator) is Constant and allocator.value not in POLYFILLS
+    if is_opaque and tracer.rules.rule_for(allocator.constant()) is None:  # type: ignore[union-attr]
         raise Unsupported(OPAQUE_CALL, f"{describe(cls.real)} is not written in Python")
     return Call(tracer.wrap(protocols.construct), (cls, *args), kwargs)
 

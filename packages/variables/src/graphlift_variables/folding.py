@@ -17,21 +17,29 @@ from graphlift_variables.rulebook import PYTHON
 
 _DEPTH = 3
 _METHODS = (types.MethodDescriptorType, types.WrapperDescriptorType, types.ClassMethodDescriptorType)
-_HAVE_PURE_METHODS = frozenset({bool, types.NoneType, types.EllipsisType, re.Pattern, re.Match, types.UnionType})
+_HAVE_PURE_METHODS = frozenset(
+    {bool, types.NoneType, types.EllipsisType, re.Pattern, re.Match, types.UnionType}
+)
 _NUMBERS = (int, float, complex)
 _COMPARISONS = frozenset(f"__{name}__" for name in ("eq", "ne", "lt", "le", "gt", "ge"))
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "divmod", "pow", "lshift", "rshift")
-_BINARY = _COMPARISONS | {f"__{side}{name}__" for name in (*_ARITHMETIC, "and", "or", "xor") for side in ("", "r")}
+_BINARY = _COMPARISONS | {
+    f"__{side}{name}__" for name in (*_ARITHMETIC, "and", "or", "xor") for side in ("", "r")
+}
 # These call the methods of their arguments, so a subclass of a scalar is more than its value to them.
 _SEE_SUBCLASSES = frozenset({"format", "format_map", "__mod__", "__rmod__", "__format__", "__getnewargs__"})
 _CONVERSIONS = "abs ascii bin bytes chr complex divmod float format hex int oct ord pow range repr round str"
 
 PYTHON.fold(*(getattr(builtins, name) for name in _CONVERSIONS.split()))
 PYTHON.fold(*(each for module in (math, cmath) for each in vars(module).values() if callable(each)))
-PYTHON.fold(str.maketrans, bytes.maketrans, sys.intern, type.__repr__, type.__or__, type.__ror__, slice.indices)
+PYTHON.fold(
+    str.maketrans, bytes.maketrans, sys.intern, type.__repr__, type.__or__, type.__ror__, slice.indices
+)
 
 
-def fold(tracer: Tracer, function: Any, args: Sequence[Variable], kwargs: Mapping[str, Variable]) -> Variable | None:
+def fold(
+    tracer: Tracer, function: Any, args: Sequence[Variable], kwargs: Mapping[str, Variable]
+) -> Variable | None:
     if id(function) not in tracer.rules.pure:
         if type(function) not in _METHODS:
             return None

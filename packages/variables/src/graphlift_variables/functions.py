@@ -37,6 +37,8 @@ class Function(Instance):
     def field(self, descriptor: Any) -> Variable | None:
         found = super().field(descriptor)
         if found is None and self.source is None:
+            if descriptor is FIELDS["__module__"] and self.home is None:
+                return self.fields[GLOBALS].get("__name__") or NONE  # type: ignore[union-attr]
             blank = types.FunctionType(self.code, {}, closure=_empty_cells(self.code))
             if descriptor is FIELDS["__annotations__"] and FIELDS.get("__annotate__") in self.fields:
                 raise Unsupported(UNMODELLED, "annotations that are evaluated lazily")
@@ -51,7 +53,9 @@ class Function(Instance):
 
     def allocate(self, out: Emitter) -> str:
         namespace = out.constant(self.home) if self.home else out.value(self.known(GLOBALS))
-        arguments = f"{out.constant(self.code, 'code')}, {namespace}, None, None, {out.value(self.known(CLOSURE))}"
+        arguments = (
+            f"{out.constant(self.code, 'code')}, {namespace}, None, None, {out.value(self.known(CLOSURE))}"
+        )
         return f"{out.constant(types.FunctionType)}({arguments})"
 
     def is_settable(self, descriptor: Any) -> bool:

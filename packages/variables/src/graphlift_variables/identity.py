@@ -29,7 +29,9 @@ def identical(tracer: Tracer, left: Variable, right: Variable) -> bool:
     if type(left) is Constant and type(right) is Constant:
         if left.kind in tracer.rules.values and left.value == right.value and (left.source or right.source):
             return _guard_identity(tracer, left, right)
-        return left.value is right.value and (left.value == left.value or _guard_identity(tracer, left, right))
+        return left.value is right.value and (
+            left.value == left.value or _guard_identity(tracer, left, right)
+        )
     if isinstance(left, (Class, Module)):
         return False
     if left.source is not None and right.source is not None:
@@ -37,7 +39,12 @@ def identical(tracer: Tracer, left: Variable, right: Variable) -> bool:
     if left.kind is int and Number in (type(left), type(right)):
         return compute(tracer, "eq", (left, right)) is TRUE
     # There is one empty tuple.
-    return left.kind is tuple and isinstance(left, Tuple) and isinstance(right, Tuple) and not (left.size() or right.size())
+    return (
+        left.kind is tuple
+        and isinstance(left, Tuple)
+        and isinstance(right, Tuple)
+        and not (left.size() or right.size())
+    )
 
 
 def _real(variable: Any) -> object:

@@ -149,7 +149,12 @@ class Built(Instance):
     __slots__ = ("arguments", "constructor", "name")
 
     def __init__(
-        self, tracer: Tracer, kind: type, arguments: Sequence[Variable], constructor: Any = None, **fields: Variable
+        self,
+        tracer: Tracer,
+        kind: type,
+        arguments: Sequence[Variable],
+        constructor: Any = None,
+        **fields: Variable,
     ) -> None:
         super().__init__(tracer, kind)
         self.arguments, self.constructor = arguments, constructor
@@ -159,7 +164,9 @@ class Built(Instance):
 
     def allocate(self, out: Emitter) -> str:
         constructor = self.class_name(out) if self.constructor is None else out.constant(self.constructor)
-        return f"{constructor}({out.values(self.arguments)})"
+        arguments = out.values(self.arguments)
+        out.settle()  # The constructor reads them.
+        return f"{constructor}({arguments})"
 
     def fill_fields(self, out: Emitter, name: str) -> None:
         if self.name is not None:
@@ -204,6 +211,12 @@ class Method(Variable):
     def create(self, out: Emitter) -> str:
         if self.source is not None:
             return out.read(self.source)
+        if (
+            self.receiver.source is None
+            and type(self.receiver) is Instance
+            and self.receiver.kind in REAL_CLASSES
+        ):
+            raise CannotEmit(self.receiver, "a method of a built-in object is needed half way")
         function, receiver = out.value(self.function), out.value(self.receiver)
         if self.kind is types.MethodType:
             return f"{out.constant(types.MethodType)}({function}, {receiver})"

@@ -28,8 +28,13 @@ from graphlift_variables.sets import Set
 
 C_METHODS = (types.MethodDescriptorType, types.WrapperDescriptorType, types.ClassMethodDescriptorType)
 C_FIELDS = (types.GetSetDescriptorType, types.MemberDescriptorType)
-TUPLE_GETTER: type = type(collections.namedtuple("Pair", "first").first)  # noqa: PYI024
-EXACT_VALUE: dict[type, Any] = {int: int.__int__, float: float.__float__, str: str.__str__, bytes: bytes.__bytes__}
+TUPLE_GETTER: type = type(collections.namedtuple("Pair", "first").first)
+EXACT_VALUE: dict[type, Any] = {
+    int: int.__int__,
+    float: float.__float__,
+    str: str.__str__,
+    bytes: bytes.__bytes__,
+}
 DICT_VIEWS = {type(getattr({}, name)()): getattr(dict, name) for name in ("keys", "values", "items")}
 
 PYTHON.values |= {int, float, complex, str, bytes, range}
@@ -53,7 +58,9 @@ def _unbound(method: Any) -> Any:
     receiver = method.__self__
     if receiver is None or type(receiver) is types.ModuleType:
         return None
-    owners = (*receiver.__mro__, *type(receiver).__mro__) if isinstance(receiver, type) else type(receiver).__mro__
+    owners = (
+        (*receiver.__mro__, *type(receiver).__mro__) if isinstance(receiver, type) else type(receiver).__mro__
+    )
     for owner in owners:
         descriptor = owner.__dict__.get(method.__name__)
         if type(descriptor) is types.ClassMethodDescriptorType:
@@ -135,7 +142,9 @@ def trusted_function(tracer: Tracer, value: types.FunctionType) -> Variable:
     made.source, made.real, made.rule = sources.Constant(value), value, tracer.rules.rule_for(value)
     made.fields[DEFAULTS] = tracer.wrap(value.__defaults__)
     keywords = value.__kwdefaults__ or {}
-    made.fields[KEYWORD_DEFAULTS] = new_dict(tracer, {name: tracer.wrap(each) for name, each in keywords.items()})
+    made.fields[KEYWORD_DEFAULTS] = new_dict(
+        tracer, {name: tracer.wrap(each) for name, each in keywords.items()}
+    )
     cells = [Cell(tracer, types.CellType) for _ in value.__closure__ or ()]
     for cell, real in zip(cells, value.__closure__ or (), strict=True):
         cell.fields[CELL_CONTENTS] = tracer.wrap(real.cell_contents)

@@ -16,7 +16,9 @@ from graphlift_variables.base import Constant, Lazy, Tracer, Variable, boolean
 
 _LARGEST_EXPRESSION = 64
 _COMPARISONS = frozenset({"eq", "ne", "lt", "le", "gt", "ge", "bool", "not_"})
-_TOTAL_ON_ONE_KIND = frozenset({"add", "sub", "mul", "neg", "abs", "min", "max", "and_", "or_", "xor", "invert"})
+_TOTAL_ON_ONE_KIND = frozenset(
+    {"add", "sub", "mul", "neg", "abs", "min", "max", "and_", "or_", "xor", "invert"}
+)
 
 
 class Number(Variable):

@@ -68,7 +68,9 @@ def object_ne(self: object, other: object, /) -> Any:
 @replaces(_abc._abc_instancecheck)
 def abc_instance_check(cls: Any, value: object, /) -> Any:
     claimed = value.__class__
-    return cls.__subclasscheck__(claimed) or (claimed is not type(value) and cls.__subclasscheck__(type(value)))
+    return cls.__subclasscheck__(claimed) or (
+        claimed is not type(value) and cls.__subclasscheck__(type(value))
+    )
 
 
 def run_class_body(body: Any, namespace: Any) -> None:

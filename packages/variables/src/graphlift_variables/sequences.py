@@ -46,7 +46,9 @@ class SequenceVariable(Instance):
             check_size(size, self.source.name)
             self.tracer.require(Length(self.source, size))
             load, item = self.tracer.load, self.source.item
-            self.loaded = self.hold([load(item(i), v) for i, v in enumerate(self.storage.__iter__(self.real))])
+            self.loaded = self.hold(
+                [load(item(i), v) for i, v in enumerate(self.storage.__iter__(self.real))]
+            )
         return self.loaded
 
     def hold(self, items: list[Variable]) -> Any:

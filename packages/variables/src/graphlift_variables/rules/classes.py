@@ -137,11 +137,19 @@ def _generic_alias(method: Any) -> Any:
 def _new_class(tracer: Tracer, metaclass: Any, name: Any, bases: Any, namespace: Any) -> Variable:
     metaclass, bases, namespace = metaclass.force(), bases.force(), namespace.force()
     parents = [base.force() for base in bases.items] if type(bases) is Tuple else [NONE]
-    if name.kind is not str or type(namespace) is not Dict or any(type(c) is not Class for c in (metaclass, *parents)):
+    if (
+        name.kind is not str
+        or type(namespace) is not Dict
+        or any(type(c) is not Class for c in (metaclass, *parents))
+    ):
         raise Declined(UNMODELLED, "these arguments of type()")
     entries = dict(namespace.load())
     cell = entries.pop("__classcell__", None)
-    if "__classdictcell__" in entries or "__module__" not in entries or any(type(key) is not str for key in entries):
+    if (
+        "__classdictcell__" in entries
+        or "__module__" not in entries
+        or any(type(key) is not str for key in entries)
+    ):
         raise Declined(UNMODELLED, "a class whose namespace is not a plain class body's")
     _check_no_hooks(tracer, metaclass.real, [parent.real for parent in parents])
     skeleton = {key: _placeholder(key, value) for key, value in entries.items()}
@@ -151,7 +159,9 @@ def _new_class(tracer: Tracer, metaclass: Any, name: Any, bases: Any, namespace:
     made.bases, made.skeleton = new_tuple(tracer, parents), skeleton
     for key in _IMPLICIT.keys() & entries.keys():
         entries[key] = wrap_function(tracer, _IMPLICIT[key], entries[key]) or entries[key]
-    made.attributes = new_dict(tracer, {key: entries.get(key) or tracer.wrap(own) for key, own in vars(shell).items()})
+    made.attributes = new_dict(
+        tracer, {key: entries.get(key) or tracer.wrap(own) for key, own in vars(shell).items()}
+    )
     tracer.class_changed(made)
     if cell is not None and isinstance(cell := cell.force(), Instance):
         cell.set_field(CELL_CONTENTS, made)

@@ -50,7 +50,9 @@ def _is_slot(descriptor: Any) -> bool:
     if type(descriptor) is not types.MemberDescriptorType:
         return False
     if issubclass(owner, BaseException):
-        return descriptor is not SUPPRESS_CONTEXT and not issubclass(owner, (UnicodeError, BaseExceptionGroup))
+        return descriptor is not SUPPRESS_CONTEXT and not issubclass(
+            owner, (UnicodeError, BaseExceptionGroup)
+        )
     return "__slots__" in owner.__dict__ or descriptor.__name__ == "default_factory"
 
 
@@ -93,7 +95,11 @@ def _read_field(tracer: Tracer, holder: Constant, obj: Variable, cls: Variable =
     found = obj.field(descriptor)
     if found is None:
         is_python_slot = "__slots__" in owner.__dict__ and sys.version_info < (3, 13)
-        raise missing_attribute(tracer, obj, name) if is_python_slot else Unsupported(RAISES, f"{name} is not set")
+        raise (
+            missing_attribute(tracer, obj, name)
+            if is_python_slot
+            else Unsupported(RAISES, f"{name} is not set")
+        )
     return found
 
 
@@ -121,24 +127,34 @@ def _class_field(tracer: Tracer, cls: Class, descriptor: Any) -> Variable | None
 
 
 @PYTHON.call(*(getattr(kind, name) for kind in C_FIELDS for name in ("__set__", "__delete__")))
-def _write_field(tracer: Tracer, holder: Constant, obj: Variable, value: Variable | None = None, /) -> Outcome | None:
+def _write_field(
+    tracer: Tracer, holder: Constant, obj: Variable, value: Variable | None = None, /
+) -> Outcome | None:
     descriptor, obj = holder.value, obj.force()
-    if not isinstance(obj, Instance) or isinstance(obj, Built) or not is_subtype(obj.kind, descriptor.__objclass__):
+    if (
+        not isinstance(obj, Instance)
+        or isinstance(obj, Built)
+        or not is_subtype(obj.kind, descriptor.__objclass__)
+    ):
         return None
     if (outcome := obj.write_field(descriptor, value)) is not None:
         return outcome
     if _is_slot(descriptor):
-        if value is None and (obj.field(descriptor) is None or "__slots__" not in vars(descriptor.__objclass__)):
+        if value is None and (
+            obj.field(descriptor) is None or "__slots__" not in vars(descriptor.__objclass__)
+        ):
             return None
-    elif value is None or descriptor not in _CHECKED_SETTERS:
-        return None
-    elif _CHECKED_SETTERS[descriptor] != (object,) and not issubclass(value.kind, _CHECKED_SETTERS[descriptor]):
+    elif value is None or descriptor not in _CHECKED_SETTERS or (_CHECKED_SETTERS[descriptor] != (object,) and not issubclass(
+        value.kind, _CHECKED_SETTERS[descriptor]
+    )):
         return None
     obj.set_field(descriptor, value)
     return NONE
 
 
-@PYTHON.call(types.FunctionType.__get__, types.MethodDescriptorType.__get__, types.WrapperDescriptorType.__get__)
+@PYTHON.call(
+    types.FunctionType.__get__, types.MethodDescriptorType.__get__, types.WrapperDescriptorType.__get__
+)
 def _bind_function(tracer: Tracer, function: Variable, obj: Variable, cls: Variable = NONE, /) -> Outcome:
     return function if obj.is_singleton(None) else bind(tracer, function, obj, obj.kind)
 
@@ -149,7 +165,9 @@ def _bind_c_class_method(tracer: Tracer, method: Variable, obj: Variable, cls: V
 
 
 @PYTHON.call(classmethod.__get__)
-def _bind_class_method(tracer: Tracer, method: Variable, obj: Variable, cls: Variable = NONE, /) -> Variable | None:
+def _bind_class_method(
+    tracer: Tracer, method: Variable, obj: Variable, cls: Variable = NONE, /
+) -> Variable | None:
     function = _field(method, classmethod, "__func__")
     if function.kind is not types.FunctionType and tracer.lookup(function.kind, "__get__"):
         return None  # Python versions differ on whether descriptors are chained.
@@ -187,7 +205,9 @@ def _new_property(
 ) -> Variable:
     getter = fget.force()
     shown = getter.field(FIELDS["__doc__"]) if doc is NONE and type(getter) is Function else doc
-    return Built(tracer, property, (fget, fset, fdel, doc), fget=fget, fset=fset, fdel=fdel, __doc__=shown or NONE)
+    return Built(
+        tracer, property, (fget, fset, fdel, doc), fget=fget, fset=fset, fdel=fdel, __doc__=shown or NONE
+    )
 
 
 def _property_copier(position: int) -> None:
@@ -238,7 +258,9 @@ def _partial(function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> 
 
 
 @PYTHON.call(functools.partial)
-def _new_partial(tracer: Tracer, function: Variable, /, *args: Variable, **kwargs: Variable) -> Variable | None:
+def _new_partial(
+    tracer: Tracer, function: Variable, /, *args: Variable, **kwargs: Variable
+) -> Variable | None:
     if not tracer.lookup(function.kind, "__call__") or _has_placeholder(args):
         return None
     if is_subtype(function.kind, functools.partial):

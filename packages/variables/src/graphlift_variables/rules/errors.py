@@ -50,7 +50,9 @@ def _exception_method(method: Any) -> Rule | None:
         owner, make = method.__objclass__, _initializer
     else:
         return None
-    is_built_in = isinstance(owner, type) and issubclass(owner, BaseException) and owner.__module__ == "builtins"
+    is_built_in = (
+        isinstance(owner, type) and issubclass(owner, BaseException) and owner.__module__ == "builtins"
+    )
     return make(owner) if is_built_in else None  # type: ignore[arg-type]
 
 

@@ -20,7 +20,9 @@ _ITERATORS = (ContainerIterator, ResumedIterator)
 
 
 def _methods(*owners: type) -> list[Any]:
-    return [vars(owner)[name] for owner in owners for name in ("__iter__", "__reversed__") if name in vars(owner)]
+    return [
+        vars(owner)[name] for owner in owners for name in ("__iter__", "__reversed__") if name in vars(owner)
+    ]
 
 
 def _over(*owners: type) -> Any:
@@ -45,14 +47,18 @@ def _value(method: Any, tracer: Tracer, self: Variable, /) -> Variable:
 
 @_over(set, frozenset)
 def _set(method: Any, tracer: Tracer, self: Set, /) -> Variable:
-    made = ContainerIterator(tracer, iter(self.in_order()), method, self, functools.partial(variable_of, tracer))
+    made = ContainerIterator(
+        tracer, iter(self.in_order()), method, self, functools.partial(variable_of, tracer)
+    )
     made.kind = type(iter(set()))
     return made
 
 
 @_over(dict, OrderedDict)
 def _dict(method: Any, tracer: Tracer, self: Dict, /) -> Variable:
-    return ContainerIterator(tracer, method(self.load()), method, self, functools.partial(variable_of, tracer))
+    return ContainerIterator(
+        tracer, method(self.load()), method, self, functools.partial(variable_of, tracer)
+    )
 
 
 @_over(*VIEW_KINDS.values())
@@ -95,6 +101,10 @@ def _next_of(tracer: Tracer, iterator: Variable, /) -> Outcome | None:
 @PYTHON.finder
 def _iterator_method(method: Any) -> Any:
     owner = getattr(method, "__objclass__", None) if type(method) is type(list.__iter__) else None
-    if owner is None or "__next__" not in vars(owner) or owner.__module__ not in ("builtins", "itertools", "_collections", "collections"):
+    if (
+        owner is None
+        or "__next__" not in vars(owner)
+        or owner.__module__ not in ("builtins", "itertools", "_collections", "collections")
+    ):
         return None
     return {"__iter__": _itself, "__next__": _next_of}.get(method.__name__)

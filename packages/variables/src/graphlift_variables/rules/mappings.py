@@ -41,7 +41,11 @@ def _dict(tracer: Tracer, original: Variable | None = None, /, **entries: Variab
     if original is None:
         return new_dict(tracer, entries)
     original = original.force()
-    return new_dict(tracer, original.load() | entries) if type(original) is Dict and original.kind is dict else None
+    return (
+        new_dict(tracer, original.load() | entries)
+        if type(original) is Dict and original.kind is dict
+        else None
+    )
 
 
 @PYTHON.call(dict.__new__)

@@ -163,7 +163,9 @@ def _methods_equal(tracer: Tracer, left: Variable, right: Variable, /) -> Variab
     right = right.force()
     if type(left) is not Method or type(right) is not Method:
         return boolean(identical(tracer, left, right))
-    return boolean(identical(tracer, left.function, right.function) and identical(tracer, left.receiver, right.receiver))
+    return boolean(
+        identical(tracer, left.function, right.function) and identical(tracer, left.receiver, right.receiver)
+    )
 
 
 PYTHON.call(types.MethodType.__ne__, types.BuiltinMethodType.__ne__)(_default_unequal)
@@ -227,7 +229,9 @@ def _setattr(tracer: Tracer, obj: Variable, name: Variable, value: Variable, /) 
 
 @PYTHON.call(delattr)
 def _delattr(tracer: Tracer, obj: Variable, name: Variable, /) -> Outcome:
-    return attributes.for_effect(tracer, attributes.special_call(tracer, obj, "__delattr__", Constant(_name(name))))
+    return attributes.for_effect(
+        tracer, attributes.special_call(tracer, obj, "__delattr__", Constant(_name(name)))
+    )
 
 
 @PYTHON.call(vars)
@@ -265,7 +269,9 @@ def _lookup_special(tracer: Tracer, obj: Variable, name: Variable) -> Outcome:
 
 
 @PYTHON.call(protocols.call_special)
-def _call_special(tracer: Tracer, obj: Variable, name: Variable, /, *args: Variable, **kwargs: Variable) -> Any:
+def _call_special(
+    tracer: Tracer, obj: Variable, name: Variable, /, *args: Variable, **kwargs: Variable
+) -> Any:
     method = _lookup_special(tracer, obj, name)
     return None if type(method) is Call else call(tracer, method, args, kwargs)
 

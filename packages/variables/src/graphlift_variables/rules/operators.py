@@ -131,7 +131,9 @@ def _len(tracer: Tracer, sized: Variable, /) -> Outcome | None:
 @PYTHON.call(iter)
 def _iter(tracer: Tracer, iterable: Variable, /) -> Outcome | None:
     iterable = iterable.force()
-    return (iterable.is_array and iterable.operate(iter, (iterable,))) or _by_c_method(tracer, "__iter__", iterable)
+    return (iterable.is_array and iterable.operate(iter, (iterable,))) or _by_c_method(
+        tracer, "__iter__", iterable
+    )
 
 
 @PYTHON.call(operator.contains)

@@ -44,7 +44,9 @@ def _like(tracer: Tracer, sequence: SequenceVariable, items: Any) -> Variable:
 
 
 @PYTHON.call(slice)
-def _new_slice(tracer: Tracer, first: Variable, stop: Variable | None = None, step: Variable = NONE, /) -> Variable:
+def _new_slice(
+    tracer: Tracer, first: Variable, stop: Variable | None = None, step: Variable = NONE, /
+) -> Variable:
     return new_slice(tracer, NONE, first, NONE) if stop is None else new_slice(tracer, first, stop, step)
 
 

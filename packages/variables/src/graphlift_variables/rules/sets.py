@@ -56,7 +56,11 @@ def _register(method: Any, *, writes: bool, is_operator: bool) -> None:
             return None
         if not writes:
             copies_itself = method is frozenset.copy and self.kind is frozenset
-            return self if copies_itself else _result(tracer, tracer.natively(method, self.members, *operands), (self, *others))
+            return (
+                self
+                if copies_itself
+                else _result(tracer, tracer.natively(method, self.members, *operands), (self, *others))
+            )
         if self.source is not None:
             replayed = [_snapshot(tracer, keys) for keys in operands]
             tracer.write(_IN_PLACE.get(method, method), self, *replayed)
@@ -110,7 +114,11 @@ def _length(tracer: Tracer, self: Set, /) -> Variable:
 
 @PYTHON.call(set.__contains__, frozenset.__contains__)
 def _contains(tracer: Tracer, self: Set, item: Variable, /) -> Variable | None:
-    return None if type(item.force()) is Set and item.kind is not frozenset else boolean(self.contains(self.key(item)))
+    return (
+        None
+        if type(item.force()) is Set and item.kind is not frozenset
+        else boolean(self.contains(self.key(item)))
+    )
 
 
 def _register_change(method: Any) -> None:

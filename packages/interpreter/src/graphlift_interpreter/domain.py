@@ -1,0 +1,47 @@
+"""What an array library supplies to have its operations captured."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from graphlift_effects import Emitter
+from graphlift_guards import Guard
+from graphlift_interpreter.rulebook import RULES
+from graphlift_variables import Rules, Tracer
+
+
+class Recorder(Protocol):
+    """The array operations of one trace. Its array variables emit themselves as results of the graph."""
+
+    size: int
+    """How many operations there are so far."""
+
+    def begin(self, out: Emitter) -> None:
+        """Called before variables are emitted. If that fails, it is called again with another emitter."""
+
+    def finish(self, out: Emitter, rerun: str) -> Sequence[str]:
+        """Compile the graph, and give the lines that call it. They run before anything else is done.
+
+        `rerun` is an expression. Returning it runs the whole segment again, natively.
+        """
+
+    def guards(self) -> Sequence[Guard]:
+        """Whatever conditions it has not already given to the tracer."""
+
+
+class Domain:
+    """Plain Python, with no arrays. A library subclasses this, and adds its rules to a copy of `rules`."""
+
+    rules: Rules = RULES
+
+    def record(self, tracer: Tracer) -> Recorder | None:
+        """Called as each trace begins. Raising `Unsupported` runs the frame natively."""
+        return None
+
+    def is_array(self, value: object) -> bool:
+        return False
+
+    def may_compute(self, value: object) -> bool:
+        """Whether code that can reach `value` is worth tracing across a break."""
+        return True

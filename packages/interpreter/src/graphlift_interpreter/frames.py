@@ -1,0 +1,108 @@
+"""Symbolic frames. `pc` is the next instruction, so a frame that waits on a callee is at `pc - 1`."""
+
+from __future__ import annotations
+
+import builtins
+import types
+from typing import Any
+
+from graphlift_interpreter.bytecode import Instruction, Op, Program
+from graphlift_variables.base import Constant, Tracer, Variable
+from graphlift_variables.primitives import UNBOUND
+
+NOT_BOUND = Constant(UNBOUND)
+
+
+def _enter(function: Any, args: Any, kwargs: Any) -> Any:
+    return function(*args, **kwargs)
+
+
+BASE_GLOBALS: dict[str, Any] = {"__graphlift_polyfill__": True}
+BASE = Program(
+    _enter.__code__,
+    (Instruction(Op.CALL_SPREAD, True, 0, None), Instruction(Op.RETURN, None, 0, None)),
+    (),
+    None,  # type: ignore[arg-type]
+)
+"""The frame under all others: it starts with a callable and its arguments on the stack."""
+
+
+class Scope:
+    """Where a function finds its globals. A polyfill's are trusted, and all others are guarded."""
+
+    __slots__ = ("_trusted", "is_polyfill", "real", "tracer", "variable")
+
+    def __init__(self, tracer: Tracer, real: dict[str, Any]) -> None:
+        self.tracer, self.real = tracer, real
+        self.is_polyfill = "__graphlift_polyfill__" in real
+        self.variable: Any = None if self.is_polyfill else tracer.wrap(real)
+        self._trusted: dict[str, Variable] = {}
+
+    def find(self, name: str) -> Variable | None:
+        if self.is_polyfill:
+            if name not in self._trusted:
+                self._trusted[name] = self.tracer.wrap(
+                    self.real[name] if name in self.real else vars(builtins)[name]
+                )
+            return self._trusted[name]
+        found: Variable | None = self.variable.get(name)
+        if found is None:
+            fallback = self.real.get("__builtins__", builtins)
+            namespace: Any = self.tracer.wrap(
+                vars(fallback) if isinstance(fallback, types.ModuleType) else fallback
+            )
+            found = namespace.get(name)
+        return found
+
+
+class Frame:
+    __slots__ = (
+        "entered_at",
+        "generator",
+        "handled",
+        "headers",
+        "instructions",
+        "is_resumable",
+        "loops",
+        "namespace",
+        "pc",
+        "program",
+        "recorded",
+        "scope",
+        "signals_end",
+        "slots",
+        "stack",
+    )
+
+    def __init__(self, program: Program, scope: Scope, slots: list[Any]) -> None:
+        self.program, self.instructions, self.scope = program, program.instructions, scope
+        self.slots = slots
+        """A variable, or None where unbound."""
+        self.stack: list[Variable] = []
+        self.pc = 0
+        self.entered_at = 0
+        """The step that called or resumed it, or 0 if that was before this segment."""
+        self.recorded = 0
+        """How many array operations there were at that step."""
+        self.handled: Variable | None = None
+        self.namespace: Variable | None = None
+        self.generator: Any = None
+        """Set while it runs as a generator's frame."""
+        self.signals_end = False
+        """Whether that generator's end gives EXHAUSTED, not StopIteration."""
+        self.is_resumable = True
+        self.loops: dict[int, list[int]] | None = None
+        """For each loop header jumped back to: the step of the first jump, and how many there were."""
+        self.headers: dict[int, bool] | None = None
+        """The headers of loops that have broken, and whether this segment has passed each."""
+
+    def pop(self, count: int) -> list[Variable]:
+        if not count:
+            return []
+        values = self.stack[-count:]
+        del self.stack[-count:]
+        return values
+
+    @property
+    def line(self) -> int:
+        return self.instructions[max(self.pc - 1, 0)].line

@@ -1,0 +1,158 @@
+"""A layout is a whole stack of frames as plain data, with the values taken out into one flat list.
+
+A generator that only frames refer to stays a frame across the break, so that it goes on being traced.
+"""
+
+from __future__ import annotations
+
+import types
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from graphlift_interpreter.bytecode import Program, live_slots, loop_headers
+from graphlift_interpreter.frames import BASE, BASE_GLOBALS, NOT_BOUND, Frame
+from graphlift_interpreter.generators import Generator
+from graphlift_interpreter.machine import Machine
+from graphlift_variables.base import SCALARS, Lazy, Variable
+
+VALUE, EMPTY = -1, -2
+"""What a slot holds, where it is not the position of a generator's frame."""
+_INERT = frozenset({*SCALARS, types.NoneType, types.FunctionType, types.ModuleType, type})
+
+
+@dataclass(frozen=True, eq=False)
+class Globals:
+    """A namespace, compared by identity."""
+
+    real: dict[str, Any]
+
+    def __hash__(self) -> int:
+        return id(self.real)
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is Globals and other.real is self.real
+
+
+class FrameShape(NamedTuple):
+    program: Program
+    pc: int
+    globals: Globals
+    slots: tuple[int, ...]
+    stack: tuple[int, ...]
+    is_handling: bool = False
+    generator_state: str | None = None
+    signals_end: bool = False
+
+    @property
+    def is_polyfill(self) -> bool:
+        return "__graphlift_polyfill__" in self.globals.real
+
+    @property
+    def line(self) -> int:
+        return self.program.instructions[max(self.pc - 1, 0)].line
+
+
+class Layout(NamedTuple):
+    frames: tuple[FrameShape, ...]
+    """Suspended generators, then the running frames from the base up. Values are in this order too."""
+    base: int
+    is_raising: bool = False
+    """Whether one more value follows: the exception that the top frame's last instruction raised."""
+
+    @property
+    def running(self) -> tuple[FrameShape, ...]:
+        return self.frames[self.base :]
+
+    def with_result(self) -> Layout:
+        top = self.frames[-1]
+        return self._replace(frames=(*self.frames[:-1], top._replace(stack=(*top.stack, VALUE))))
+
+    def names(self) -> Iterator[str]:
+        """What to call each value."""
+        if self == ENTRY:
+            yield from ("function", "args", "kwargs")
+            return
+        for shape in self.frames:
+            yield from ["handled"] * shape.is_handling
+            yield from (
+                name
+                for name, held in zip(shape.program.slot_names, shape.slots, strict=True)
+                if held == VALUE
+            )
+            yield from ["value"] * shape.stack.count(VALUE)
+        yield from ["error"] * self.is_raising
+
+
+ENTRY = Layout((FrameShape(BASE, 0, Globals(BASE_GLOBALS), (), (VALUE,) * 3),), 0)
+
+
+def drop_dead(frame: Frame, pc: int, is_array: Callable[[object], bool]) -> None:
+    """Unbind the locals that are not read from `pc` on, unless their going could be noticed."""
+    live = live_slots(frame.program, pc)
+    for slot, value in enumerate(frame.slots):
+        if value is not None and slot not in live and type(value) is not Generator:
+            real = value.value if type(value) is Lazy else getattr(value, "real", None)
+            if value.source is None or type(real) in _INERT or is_array(real):
+                frame.slots[slot] = None
+
+
+def flatten(running: Sequence[Frame], real: set[int]) -> tuple[Layout, list[Variable]]:
+    """`real` holds the ids of the generators that must become objects."""
+    generators = {id(frame): frame.generator for frame in running if frame.generator}
+    frames = list(running)
+    for frame in frames:
+        for value in (*frame.slots, *frame.stack):
+            is_new = type(value) is Generator and id(value.frame) not in generators
+            if is_new and id(value) not in real and value.state in ("fresh", "suspended"):
+                generators[id(value.frame)] = value
+                frames.append(value.frame)
+    frames = frames[len(running) :] + frames[: len(running)]
+    positions = {id(generators[id(frame)]): i for i, frame in enumerate(frames) if id(frame) in generators}
+    values: list[Variable] = []
+
+    def place(value: Variable | None) -> int:
+        if value is None or value is NOT_BOUND:
+            return EMPTY
+        if id(value) in positions:
+            return positions[id(value)]
+        values.append(value)
+        return VALUE
+
+    shapes = []
+    for frame in frames:
+        generator = generators.get(id(frame))
+        if generator is not None:
+            generator.is_virtual = True
+        is_handling = place(frame.handled) == VALUE
+        held = tuple(map(place, frame.slots)), tuple(map(place, frame.stack))
+        state = (generator.state, frame.signals_end and generator.state == "running") if generator else ()
+        shapes.append(
+            FrameShape(frame.program, frame.pc, Globals(frame.scope.real), *held, is_handling, *state)
+        )
+    return Layout(tuple(shapes), len(frames) - len(running)), values
+
+
+def restore(machine: Machine, layout: Layout, values: Sequence[Variable]) -> None:
+    """Give `machine` the frames of `layout`."""
+    frames = [Frame(shape.program, machine.scope(shape.globals.real), []) for shape in layout.frames]
+    generators = {
+        position: Generator(machine, frame, shape.generator_state)
+        for position, (shape, frame) in enumerate(zip(layout.frames, frames, strict=True))
+        if shape.generator_state
+    }
+    remaining = iter(values)
+
+    def take(held: int) -> Any:
+        return next(remaining) if held == VALUE else generators.get(held)
+
+    for position, (shape, frame) in enumerate(zip(layout.frames, frames, strict=True)):
+        frame.pc, frame.signals_end = shape.pc, shape.signals_end
+        frame.handled = next(remaining) if shape.is_handling else None
+        frame.slots = [take(held) for held in shape.slots]
+        frame.stack = [take(held) or NOT_BOUND for held in shape.stack]
+        if position >= layout.base:
+            frame.generator = generators.get(position)
+            frame.headers = {header: header == shape.pc for header in loop_headers(shape.program, shape.pc)}
+    machine.frames = frames[layout.base :]
+    machine.frame = frames[-1]

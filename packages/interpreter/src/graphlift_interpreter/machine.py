@@ -1,0 +1,323 @@
+"""One flat loop over an explicit list of frames. A call pushes a frame; nothing here recurses but `call_atomic`.
+
+Tracing never undoes anything. To stop at an earlier instruction, the segment is traced again up to it.
+"""
+
+from __future__ import annotations
+
+import inspect
+import sys
+import types
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from graphlift_interpreter.bytecode import decode
+from graphlift_interpreter.frames import BASE, BASE_GLOBALS, Frame, Scope
+from graphlift_interpreter.generators import Generator, Resumption, Thrown
+from graphlift_interpreter.handlers import HANDLERS
+from graphlift_interpreter.polyfills import close_generator
+from graphlift_interpreter.rulebook import RULES
+from graphlift_interpreter.tracebacks import add_entry, set_context
+from graphlift_sources import Probe, Source
+from graphlift_variables import Rules, protocols
+from graphlift_variables.base import FINISHED, Call, Lazy, Outcome, Raised, Variable
+from graphlift_variables.calls import call
+from graphlift_variables.errors import OPAQUE_CALL, TOO_LARGE, UNMODELLED, UNROLL_LIMIT, Unsupported
+from graphlift_variables.exceptions import CAUSE, CONTEXT, new_error
+from graphlift_variables.functions import CLOSURE, GLOBALS, Function, bind, binding_error
+from graphlift_variables.heap import Heap
+from graphlift_variables.polyfills import REAL_CLASSES
+from graphlift_variables.rules.classes import derives
+from graphlift_variables.sequences import new_tuple
+
+STEP_LIMIT = 3_000_000
+"""The most instructions that one segment traces."""
+DEPTH_LIMIT = 200
+"""The most frames that are inlined at once."""
+_ASYNCHRONOUS = inspect.CO_COROUTINE | inspect.CO_ITERABLE_COROUTINE | inspect.CO_ASYNC_GENERATOR
+
+
+class Ended(Exception):
+    """The base frame has returned `value`, or has raised it."""
+
+    def __init__(self, value: Variable, raised: bool) -> None:
+        self.value, self.raised = value, raised
+
+
+class Arrived(Exception):
+    """The next instruction is the one that tracing was to stop at."""
+
+
+class LoopedBack(Exception):
+    """A loop that has a break in it has come round again."""
+
+
+class Rewind(Unsupported):
+    """The trouble began at an earlier step. From there, either that call or that frame runs natively."""
+
+    def __init__(self, cause: Unsupported, step: int, *, whole_frame: bool) -> None:
+        super().__init__(cause.reason, cause.detail)
+        self.step, self.whole_frame = step, whole_frame
+
+
+class Machine(Heap):
+    def __init__(self, rules: Rules, stop_at: int = STEP_LIMIT) -> None:
+        super().__init__(rules)
+        self.frames: list[Frame] = []
+        self.frame: Frame
+        self.stop_at = self._alarm = stop_at
+        self.unnamed: set[Source] = set()
+        """The sequences of arguments whose items are to be called after the parameters that they fill."""
+        self._scopes: dict[int, Scope] = {}
+        self._abandoned: list[tuple[Frame, int]] = []
+        self._ambient = Lazy(self, Probe(sys.exception), sys.exception())
+
+    @property
+    def recorded(self) -> int:
+        """How many array operations there are so far."""
+        return self.recorder.size if self.recorder else 0
+
+    def scope(self, namespace: dict[str, Any]) -> Scope:
+        if id(namespace) not in self._scopes:
+            self._scopes[id(namespace)] = Scope(self, namespace)
+        return self._scopes[id(namespace)]
+
+    def run(self) -> None:
+        """Trace until an exception says why not."""
+        while True:
+            try:
+                while True:
+                    self.steps += 1
+                    if self.steps >= self._alarm:
+                        self._attend()
+                    frame = self.frame
+                    op, arg, _, _ = frame.instructions[frame.pc]
+                    frame.pc += 1
+                    HANDLERS[op](self, frame, arg)
+            except Raised as raised:
+                error: Any = raised.exception
+                if type(raised) is not Thrown:
+                    set_context(self, error, self.handled_exception())
+            self.unwind(error)
+            del error
+
+    def _attend(self) -> None:
+        self.close_abandoned()
+        if self.steps >= STEP_LIMIT:
+            first = min(
+                (loop[0] for frame in self.frames for loop in (frame.loops or {}).values()), default=1
+            )
+            cause = Unsupported(
+                TOO_LARGE, f"the call runs more than the {STEP_LIMIT} instructions that are traced"
+            )
+            raise Rewind(cause, first, whole_frame=True)
+        if self.steps >= self.stop_at:
+            raise Arrived
+
+    def abandon(self, frame: Frame, born: int) -> None:
+        self._abandoned.append((frame, born))
+        self._alarm = 0
+
+    def close_abandoned(self) -> None:
+        while self._abandoned:
+            frame, born = self._abandoned.pop(0)
+            try:
+                self.call_atomic(self.wrap(close_generator), Generator(self, frame, "suspended"))
+            except (Unsupported, Raised):
+                cause = Unsupported(UNMODELLED, "a generator is dropped, and its clean-up cannot be traced")
+                raise Rewind(cause, max(born, 1), whole_frame=not born) from None
+        self._alarm = self.stop_at
+
+    def invoke(self, function: Variable, args: Sequence[Variable], kwargs: Mapping[str, Variable]) -> None:
+        """Make a call whose result goes on the stack of the current frame, now or when it returns."""
+        outcome = call(self, function, args, kwargs)
+        if type(outcome) is not Call:
+            self.frame.stack.append(outcome)
+        elif type(outcome.function) is Function:
+            self._call_function(outcome.function, outcome.args, outcome.kwargs)
+        elif type(outcome.function) is Resumption:
+            self._resume(outcome.function, outcome.args[0])
+        else:
+            frame = self._new_frame(outcome.args[0].force(), (), {})  # type: ignore[arg-type]
+            frame.namespace, frame.is_resumable = outcome.args[1], False
+            self.enter(frame)
+
+    def _call_function(
+        self, function: Function, args: Sequence[Variable], kwargs: Mapping[str, Variable]
+    ) -> None:
+        flags = function.code.co_flags
+        if flags & _ASYNCHRONOUS:
+            raise Unsupported(OPAQUE_CALL, f"{function.code.co_qualname} is asynchronous")
+        frame = self._new_frame(function, args, kwargs)
+        if flags & inspect.CO_GENERATOR:
+            self.frame.stack.append(Generator(self, frame))
+            return
+        if function.home is not None and args and function.code.co_varnames[0] == "self":
+            receiver = args[0].peek()
+            frame.is_resumable = receiver.source is not None or receiver.kind not in REAL_CLASSES
+        self.enter(frame)
+
+    def _new_frame(
+        self, function: Function, args: Sequence[Variable], kwargs: Mapping[str, Variable]
+    ) -> Frame:
+        slots = bind(function, args, kwargs)
+        if slots is None:
+            if function.home is not None:
+                raise Unsupported(UNMODELLED, "a built-in is called with these arguments")
+            raise binding_error(function, len(args), list(kwargs))
+        code = function.code
+        if self.unnamed and function.home is None:
+            self._name_arguments(slots, code.co_varnames)
+        program = decode(code)
+        slots += [None] * (len(program.slot_names) - len(slots) - len(code.co_freevars))
+        if code.co_freevars:
+            slots += function.known(CLOSURE).force().items  # type: ignore[attr-defined]
+        if function.scope is None:
+            function.scope = self._scope_of(function)
+        return Frame(program, function.scope, slots)
+
+    def _scope_of(self, function: Function) -> Scope:
+        if function.home is None:
+            assert function.source is not None
+            if type(function.real.__globals__) is not dict:
+                raise Unsupported(UNMODELLED, "globals that are not a plain dict")
+            self.pin(function.source.field(GLOBALS), function.real.__globals__)
+        return self.scope(function.home or function.real.__globals__)
+
+    def _name_arguments(self, slots: list[Variable], names: tuple[str, ...]) -> None:
+        for value, name in zip(slots, names, strict=False):
+            source = value.source
+            if source is not None and source.label is None and source.base in self.unnamed:
+                source.label = name
+
+    def _resume(self, resumption: Resumption, value: Variable) -> None:
+        generator = resumption.generator
+        frame, was = generator.frame, generator.state
+        self.enter(frame)
+        frame.generator, frame.signals_end, generator.state = generator, resumption.signals_end, "running"
+        if resumption.throws:
+            if frame.handled is not None:
+                set_context(self, value, frame.handled)  # type: ignore[arg-type]
+            raise Thrown(value)
+        if was == "suspended":
+            frame.stack.append(value)
+
+    def enter(self, frame: Frame) -> None:
+        if len(self.frames) >= DEPTH_LIMIT:
+            repeats = [each.entered_at for each in self.frames if each.program is frame.program][1:]
+            cause = Unsupported(TOO_LARGE, f"calls are nested deeper than the {DEPTH_LIMIT} that are traced")
+            raise Rewind(cause, next(filter(None, repeats), self.steps), whole_frame=False)
+        frame.entered_at, frame.recorded = self.steps, self.recorded
+        self.frames.append(frame)
+        self.frame = frame
+
+    def leave(self) -> Generator | None:
+        """Pop the top frame, and give the generator that it belongs to."""
+        frame = self.frames.pop()
+        self.frame = self.frames[-1]
+        generator, frame.generator = frame.generator, None
+        return generator  # type: ignore[no-any-return]
+
+    def return_(self, value: Variable) -> None:
+        frame = self.frame
+        if frame.program is BASE:
+            raise Ended(value, raised=False)
+        generator = self.leave()
+        if generator is None:
+            frame.slots = frame.stack = []
+        else:
+            generator.finish()
+            if not frame.signals_end:
+                raise self.error(StopIteration, *(() if value.is_singleton(None) else (value,)))
+            value = FINISHED
+        self.frame.stack.append(value)
+
+    def unwind(self, raised: Variable, *, has_entry: bool = False) -> None:
+        """Go to the handler of an exception that the top frame's last instruction has raised."""
+        while True:
+            frame = self.frame
+            if not has_entry:
+                add_entry(self, raised.force(), frame)  # type: ignore[arg-type]
+            has_entry = False
+            handler = frame.instructions[frame.pc - 1].handler
+            if handler is not None:
+                frame.stack[handler.depth :] = [self.wrap(0), raised] if handler.keeps_offset else [raised]
+                frame.pc = handler.target
+                return
+            if frame.program is BASE:
+                raise Ended(raised, raised=True)
+            generator = self.leave()
+            frame.slots = frame.stack = []
+            if generator is not None:
+                generator.finish()
+                if derives(self, raised.kind, StopIteration):
+                    error = new_error(self, RuntimeError, [self.wrap("generator raised StopIteration")])
+                    error.set_field(CAUSE, raised)
+                    error.set_field(CONTEXT, raised)
+                    raised = error
+
+    def loop_back(self, frame: Frame, header: int) -> None:
+        if frame.headers and header in frame.headers:
+            if frame.headers[header]:
+                frame.pc = header
+                raise LoopedBack
+            frame.headers[header] = True
+        if frame.loops is None:
+            frame.loops = {}
+        loop = frame.loops.setdefault(header, [self.steps, 0])
+        loop[1] += 1
+        if loop[1] > UNROLL_LIMIT:
+            cause = Unsupported(
+                TOO_LARGE, f"the loop has more than the {UNROLL_LIMIT} iterations that are traced"
+            )
+            raise Rewind(cause, loop[0], whole_frame=True)
+
+    def handled_inside(self) -> Variable | None:
+        """The exception that a traced frame is handling."""
+        for frame in reversed(self.frames):
+            if frame.handled is not None:
+                return frame.handled
+        return None
+
+    def handled_exception(self) -> Variable:
+        return self.handled_inside() or self._ambient
+
+    def call_atomic(self, function: Variable, *args: Variable) -> Variable:
+        outer, steps, stop_at = len(self.frames), self.steps, self.stop_at
+        base = Frame(BASE, self.scope(BASE_GLOBALS), [])
+        base.stack = [function, new_tuple(self, args), self.new_dict()]
+        self.enter(base)
+        self.stop_at = self._alarm = STEP_LIMIT
+        try:
+            self.run()
+        except Ended as ended:
+            if ended.raised:
+                raise Thrown(ended.value) from None
+            return ended.value
+        except (Rewind, LoopedBack):
+            raise Unsupported(TOO_LARGE, "a call that has to be traced whole is too long") from None
+        finally:
+            del self.frames[outer:]
+            self.frame, self.steps, self.stop_at = self.frames[-1], steps, stop_at
+            self._alarm = 0 if self._abandoned else stop_at
+        raise AssertionError("run only ends by raising")
+
+    def user_frames(self) -> list[Frame]:
+        return [frame for frame in self.frames if not frame.scope.is_polyfill]
+
+
+class _ClassBody(Variable):
+    """Calling this runs a function as the body of a class."""
+
+    __slots__ = ()
+    runs_in_frame = True
+
+
+@RULES.call(protocols.run_class_body)
+def _run_class_body(tracer: Machine, body: Variable, namespace: Variable) -> Outcome | None:
+    return Call(_ClassBody(), (body, namespace)) if body.kind is types.FunctionType else None
+
+
+@RULES.call(globals)
+def _globals(tracer: Machine) -> Variable:
+    return tracer.wrap(tracer.frame.scope.real)

@@ -1,0 +1,195 @@
+"""A point is a place where a segment can start. It holds the segments that have been traced from there."""
+
+from __future__ import annotations
+
+import logging
+import os
+import threading
+import time
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from graphlift_guards import Dispatcher
+from graphlift_interpreter.capture import Capture, Request
+from graphlift_interpreter.domain import Domain
+from graphlift_interpreter.history import GraphBreakError, History, Location, Recompile
+from graphlift_interpreter.layouts import ENTRY, Layout
+from graphlift_interpreter.segments import Segment
+from graphlift_interpreter.stops import Stop, Way
+from graphlift_interpreter.varying import Expectations
+
+ENTRY_LIMIT, RESUME_LIMIT, POINT_LIMIT = 16, 64, 1024
+"""The most segments at a function's entry and at any other point, and the most points that are traced."""
+_SPECIALISATIONS = 8
+_RECENT = 3
+_log = logging.getLogger("graphlift.capture")
+_capturing = threading.RLock()
+os.register_at_fork(after_in_child=_capturing._at_fork_reinit)  # type: ignore[attr-defined]
+
+
+class Store(Protocol):
+    """Somewhere that segments outlive the process."""
+
+    def load(self, point: Point, values: Sequence[object]) -> Segment | None:
+        """A segment whose guards hold for `values`."""
+
+    def save(self, point: Point, values: Sequence[object], segment: Segment) -> None: ...
+
+
+@dataclass(frozen=True)
+class Settings:
+    domain: Domain
+    fullgraph: bool
+    dynamic: bool | None
+    strict: bool
+    break_at: int | None
+    store: Store | None
+
+
+class Cache:
+    """Everything that has been traced for one compiled function. It is freed with the function."""
+
+    def __init__(self, settings: Settings, name: str) -> None:
+        self.settings, self.name = settings, name
+        self.history = History()
+        self.points: dict[Layout, Point] = {}
+        self.eager_code: set[Any] = set()
+        self._warned: set[str] = set()
+        self.entry = self._point(ENTRY, (), 0)
+
+    def dispatcher(self, layout: Layout, varying: tuple[int, ...], idle: int) -> Dispatcher:
+        return self._point(layout, varying, idle).dispatcher
+
+    def _point(self, layout: Layout, varying: tuple[int, ...], idle: int) -> Point:
+        point = self.points.get(layout) or self.points.setdefault(layout, Point(self, layout, idle))
+        point.expectations.roots.update(varying)
+        return point
+
+    def clear(self) -> None:
+        with _capturing:
+            for point in self.points.values():
+                point.clear()
+            self.points, self.history = {ENTRY: self.entry}, History()
+            self._warned.clear()
+
+    def warn_once(self, topic: str, message: str) -> None:
+        if topic not in self._warned:
+            self._warned.add(topic)
+            warnings.warn(f"graphlift: {self.name}: {message}", RuntimeWarning, stacklevel=2)
+
+
+class Point:
+    def __init__(self, cache: Cache, layout: Layout, idle: int) -> None:
+        self.cache, self.layout, self.idle = cache, layout, idle
+        self.dispatcher = Dispatcher(self._miss)
+        self._native = Dispatcher(self._miss_natively)
+        self.clear()
+
+    def clear(self) -> None:
+        self.segments: list[Segment] = []
+        self._functions: dict[Segment, Any] = {}
+        everything = range(len(list(self.layout.names()))) if self.cache.settings.dynamic else ()
+        self.expectations = Expectations(everything)
+        self.dispatcher.clear()
+        self.dispatcher.miss = self._miss if len(self.cache.points) < POINT_LIMIT else self._native
+
+    def take(self, values: Sequence[Any]) -> Any:
+        """As an exit: run the top frame natively from here."""
+        return self._native(values)  # type: ignore[arg-type]
+
+    def locations(self) -> tuple[Location, ...]:
+        shapes = [shape for shape in self.layout.running if not shape.is_polyfill]
+        return tuple(Location(s.program.code.co_filename, s.line, s.program.code.co_name) for s in shapes)
+
+    def _request(self, values: Sequence[object], fullgraph: bool) -> Request:
+        cache = self.cache
+        request = Request(
+            self.layout, values, cache.settings.domain, cache, self.expectations, self, cache.eager_code
+        )
+        request.idle, request.fullgraph = self.idle, fullgraph
+        request.may_specialise = fullgraph or self.layout is ENTRY or len(self.segments) < _SPECIALISATIONS
+        return request
+
+    def _miss_natively(self, values: Any) -> Any:
+        segment = Capture(self._request(values, False)).segment(Stop(1, Way.NATIVE), records=False)
+        function = segment.function(self._native)
+        self._native.add(segment.check, function)
+        return function(*segment.check(values))  # type: ignore[misc]
+
+    def _miss(self, values: Any) -> Any:
+        settings = self.cache.settings
+        try:
+            with _capturing:
+                found = self._matching(values) or self._extend(values)
+        except RecursionError:
+            found = None
+        except Exception as error:
+            if settings.strict or settings.fullgraph or isinstance(error, GraphBreakError):
+                raise
+            self.cache.warn_once(
+                "internal", f"capture failed, so it runs eagerly: {type(error).__name__}: {error}"
+            )
+            _log.debug("capture failed", exc_info=True)
+            found, self.dispatcher.miss = None, self._native
+        return self._native(values) if found is None else found[0](*found[1])
+
+    def _matching(self, values: Any) -> tuple[Any, tuple[Any, ...]] | None:
+        """Another thread may have traced this case while this one waited."""
+        for segment in reversed(self.segments):
+            reads = segment.check(values)
+            if reads is not None:
+                return self._functions[segment], reads
+        return None
+
+    def _extend(self, values: Any) -> tuple[Any, tuple[Any, ...]] | None:
+        cache, started = self.cache, time.perf_counter()
+        settings, why = cache.settings, self._why_missed(values)
+        for dead in [segment for segment in self.segments if not segment.check.alive]:
+            self.dispatcher.remove(dead.check)
+            self.segments.remove(dead)
+            del self._functions[dead]
+        if len(self.segments) >= (ENTRY_LIMIT if self.layout is ENTRY else RESUME_LIMIT):
+            message = f"{len(self.segments)} variants were captured and another is needed, because {why}"
+            if settings.fullgraph:
+                raise GraphBreakError(f"{cache.name}: {message}")
+            cache.warn_once("limit", f"{message}. New variants run eagerly.")
+            self.dispatcher.miss = self._native
+            return None
+        if settings.dynamic is not False or self.layout is not ENTRY:
+            for earlier in self.segments[-_RECENT:]:
+                self.expectations.learn(earlier.check.guards, values)
+        segment = settings.store and settings.store.load(self, values)
+        if segment is None:
+            segment = self._trace(values)
+            segment.seconds = time.perf_counter() - started
+            if why is not None:
+                cache.history.recompiles.append(Recompile(why, self.locations(), segment.seconds))
+        if segment.cause is not None:
+            cache.history.note(segment.cause)
+            _log.info("%s", segment.cause)
+        function = self._functions[segment] = segment.function(self.dispatcher)
+        self.segments.append(segment)
+        self.dispatcher.add(segment.check, function)
+        reads = segment.check(values)
+        if reads is None and threading.active_count() == 1:
+            raise RuntimeError(f"a new segment fails its own guards: {segment.check.explain(values)}")
+        return None if reads is None else (function, reads)
+
+    def _trace(self, values: Any) -> Segment:
+        settings, history = self.cache.settings, self.cache.history
+        forced = Stop(settings.break_at, Way.STEP) if settings.break_at and not history.captures else None
+        segment = Capture(self._request(values, settings.fullgraph)).segment(forced)
+        history.captures += 1
+        _log.debug("captured, under %d guards:\n%s", len(segment.check), segment.text)
+        if settings.store is not None:
+            settings.store.save(self, values, segment)
+        return segment
+
+    def _why_missed(self, values: Any) -> str | None:
+        if not self.segments:
+            return None
+        why = str(self.segments[-1].check.explain(values))
+        _log.info("%s needs another variant: %s", self.cache.name, why)
+        return why

@@ -1,0 +1,20 @@
+"""The polyfills that only an interpreter needs."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from graphlift_variables.polyfills.versions import SINCE_3_13
+
+__graphlift_polyfill__ = True
+
+
+def close_generator(generator: Any) -> Any:
+    """gen_close."""
+    try:
+        generator.throw(GeneratorExit())
+    except GeneratorExit:
+        return None
+    except StopIteration as stop:
+        return stop.value if SINCE_3_13 else None
+    raise RuntimeError("generator ignored GeneratorExit")

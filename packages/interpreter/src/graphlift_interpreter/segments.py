@@ -1,0 +1,169 @@
+"""A segment is plain data: guards, the sources that it reads, and the text of the function that it runs."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from graphlift_effects import CannotEmit, Emitter, define
+from graphlift_guards import Check, Guard, Transfer
+from graphlift_interpreter.bytecode import Op, resume
+from graphlift_interpreter.domain import Domain
+from graphlift_interpreter.exits import Go, Points, Step
+from graphlift_interpreter.frames import Frame
+from graphlift_interpreter.generators import Escapes, frame_arguments
+from graphlift_interpreter.handlers import call_operands
+from graphlift_interpreter.history import Break
+from graphlift_interpreter.layouts import drop_dead, flatten
+from graphlift_interpreter.machine import Ended, Machine
+from graphlift_interpreter.stops import Way
+from graphlift_interpreter.tracebacks import reraise
+from graphlift_sources import Source
+from graphlift_variables.base import NONE, Lazy, Variable
+from graphlift_variables.instances import Method
+from graphlift_variables.mappings import new_dict
+from graphlift_variables.numbers import Number
+from graphlift_variables.primitives import advance
+from graphlift_variables.sequences import new_tuple
+
+
+@dataclass(eq=False)
+class Segment:
+    name: str
+    text: str
+    namespace: dict[str, Any]
+    check: Check
+    cause: Break | None = None
+    """The break that ends it."""
+    lock: tuple[int, slice] | None = None
+    """Where among the reads the lock that it holds is, and where the point's values are."""
+    process_bound: str | None = None
+    """Why it is valid in this process only, if so."""
+    seconds: float = field(default=0.0, compare=False)
+
+    def function(self, retry: Callable[[Any], Any]) -> Callable[..., Any]:
+        """What to call with the reads of `check`."""
+        body = define(self.name, self.text, self.namespace)
+        if self.lock is None:
+            return body
+        check, (position, values) = self.check, self.lock
+
+        def locked(*reads: Any) -> Any:
+            with reads[position]:
+                fresh = check(reads[values])  # Another thread may have changed what the lock protects.
+                if fresh is not None:
+                    return body(*fresh)
+            return retry(reads[values])
+
+        return locked
+
+
+class Body:
+    """The generated function, up to but without the call of the graph."""
+
+    def __init__(self, machine: Machine, result: Callable[[Emitter], str]) -> None:
+        self.machine, self.out = machine, Emitter()
+        if machine.recorder is not None:
+            machine.recorder.begin(self.out)
+        machine.journal.replay(self.out)
+        self.result = result(self.out)
+        self.out.settle()
+
+    def finish(
+        self, name: str, roots: Sequence[Source], rerun: Any, extra: Sequence[Guard], lock: Any
+    ) -> Segment:
+        machine, out = self.machine, self.out
+        values = slice(len(out.reads), len(out.reads) + len(roots))
+        if machine.recorded or lock:
+            out.reads += roots
+        lines: Sequence[str] = ()
+        if machine.recorder is not None:
+            again = f"{out.constant(Transfer)}({out.constant(rerun, 'natively')}, reads[{values.start}:{values.stop}])"
+            lines = machine.recorder.finish(out, again)
+        if lock:
+            out.reads.append(lock)
+        name = re.sub(r"\W", "", name)
+        check = Check([*conditions(machine), *extra], out.reads)
+        text = out.source(name, self.result, lines).replace("(reads):", "(*reads):", 1)
+        held = (len(out.reads) - 1, values) if lock else None
+        return Segment(name, text, out.namespace, check, lock=held, process_bound=machine.process_bound)
+
+
+def conditions(machine: Machine) -> list[Guard]:
+    own = machine.recorder.guards() if machine.recorder else ()
+    return [*machine.guards(), *own]
+
+
+def body_for_end(machine: Machine, end: Ended) -> Body:
+    if end.raised:
+        return Body(machine, lambda out: f"{out.constant(reraise)}({out.value(end.value)})")
+    return Body(machine, lambda out: out.value(end.value))
+
+
+def body_for_stop(machine: Machine, way: Way, domain: Domain, points: Points, idle: int) -> Body:
+    """Raises `CannotEmit` if something in the frames cannot be rebuilt."""
+    frames, handled = machine.frames, machine.handled_inside() or NONE
+    for frame in frames:
+        drop_dead(frame, frame.pc - (frame is not frames[-1]), domain.is_array)
+    real: set[int] = set()
+    call = (
+        None if way is Way.GO else _step(machine, frames[-1]) if way is Way.STEP else _finishing(frames.pop())
+    )
+    while True:
+        layout, values = flatten(frames, real)
+        varying = tuple(index for index, value in enumerate(values) if _varies(machine, value))
+        exit_ = (Go if call is None else Step)(points, layout, varying, 0 if machine.recorded else idle + 1)
+
+        def transfer(out: Emitter, exit_: Go = exit_, values: list[Variable] = values) -> str:
+            parts = [out.values(values), *([out.value(handled), call(out)] if call else [])]
+            return (
+                f"{out.constant(Transfer)}({out.constant(exit_, 'exit')}, [{', '.join(filter(None, parts))}])"
+            )
+
+        try:
+            return Body(machine, transfer)
+        except Escapes as escapes:
+            generator = escapes.generator
+            if generator.state == "running":
+                raise CannotEmit(generator, "a running generator is also held elsewhere") from None
+            real.add(id(generator))
+            generator.is_virtual = False
+
+
+def _varies(machine: Machine, value: Variable) -> bool:
+    value = value.peek()
+    return type(value) is Number or (type(value) is Lazy and machine.varies(value.source, value.value))
+
+
+def _step(machine: Machine, frame: Frame) -> Callable[[Emitter], str]:
+    """Take the next instruction out of the frame, as the text of a callable, its arguments and its keywords."""
+    op, arg, _, _ = frame.instructions[frame.pc]
+    frame.pc += 1
+    function: Variable
+    if op is Op.CALL_SPREAD:
+        function, args, kwargs = [*frame.pop(2 + arg), machine.new_dict()][:3]
+    else:
+        if op is Op.CALL:
+            function, items, keywords = call_operands(frame, *arg)
+        elif op is Op.APPLY:
+            function, items, keywords = machine.wrap(arg[0]), frame.pop(arg[1]), {}
+        else:
+            function, items, keywords = machine.wrap(getattr), [frame.stack.pop(), machine.wrap(arg)], {}
+        args, kwargs = new_tuple(machine, items), new_dict(machine, keywords)
+    if frame.scope.variable is not None:  # Another callee here may well be traceable, so guard this one.
+        callee = function.force()
+        if type(callee) is Method:
+            callee.function.force()
+    return lambda out: out.values((function, args, kwargs))
+
+
+def _finishing(frame: Frame) -> Callable[[Emitter], str]:
+    """The call that runs the rest of a frame natively."""
+    generator, frame.generator = frame.generator, None
+    if generator is None:
+        return lambda out: f"{out.constant(resume)}, ({frame_arguments(frame, out)}), {{}}"
+    return lambda out: (
+        f"{out.constant(advance if frame.signals_end else next)}, ({out.value(generator)},), {{}}"
+    )

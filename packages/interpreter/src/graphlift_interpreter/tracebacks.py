@@ -1,0 +1,71 @@
+"""Traced exceptions get the traceback and context that CPython would have given them."""
+
+from __future__ import annotations
+
+import sys
+import types
+from typing import Any, NoReturn
+
+from graphlift_effects import Emitter
+from graphlift_interpreter.bytecode import call_site
+from graphlift_interpreter.frames import Frame
+from graphlift_variables.base import NONE, Constant, Tracer, Variable
+from graphlift_variables.exceptions import CONTEXT, TRACEBACK, Error
+from graphlift_variables.identity import identical
+from graphlift_variables.instances import Instance
+
+_NEXT, _LINE = (types.TracebackType.__dict__[name] for name in ("tb_next", "tb_lineno"))
+
+
+def entry(following: Any, code: types.CodeType, line: int, namespace: dict[str, Any]) -> types.TracebackType:
+    frame = types.FunctionType(call_site(code, line), namespace)(sys._getframe, (), {})
+    return types.TracebackType(following, frame, frame.f_lasti, line)
+
+
+class Traceback(Instance):
+    __slots__ = ("code", "home")
+
+    def __init__(self, tracer: Tracer, following: Variable, frame: Frame) -> None:
+        super().__init__(tracer, types.TracebackType)
+        self.code, self.home = frame.program.code, frame.scope.real
+        self.fields = {_NEXT: following, _LINE: Constant(frame.line)}
+
+    def allocate(self, out: Emitter) -> str:
+        following, line = (out.value(self.fields[field] or NONE) for field in (_NEXT, _LINE))
+        place = f"{out.constant(self.code, 'code')}, {line}, {out.constant(self.home, 'namespace')}"
+        return f"{out.constant(entry, 'traceback')}({following}, {place})"
+
+    def is_settable(self, descriptor: Any) -> bool:
+        return False
+
+
+def add_entry(tracer: Tracer, error: Error, frame: Frame) -> None:
+    if not frame.scope.is_polyfill:
+        error.set_field(TRACEBACK, Traceback(tracer, error.field(TRACEBACK) or NONE, frame))
+
+
+def set_context(tracer: Tracer, error: Error, handled: Variable) -> None:
+    """As _PyErr_SetObject does it."""
+    is_fresh = error.source is None and TRACEBACK not in error.fields and CONTEXT not in error.fields
+    if not is_fresh:
+        if handled.is_singleton(None) or identical(tracer, handled, error):
+            return
+        link, seen = handled.force(), set()
+        while isinstance(link, Error) and id(link) not in seen:
+            seen.add(id(link))
+            following = link.field(CONTEXT) or NONE
+            if identical(tracer, following, error):
+                link.set_field(CONTEXT, NONE)
+                break
+            link = following.force()
+    error.set_field(CONTEXT, handled)
+
+
+def reraise(error: BaseException) -> NoReturn:
+    """Raise it with the context that it has."""
+    context = error.__context__
+    try:
+        raise error
+    finally:
+        CONTEXT.__set__(error, context)
+        del error, context  # The traceback holds this frame.

@@ -1,0 +1,55 @@
+"""Which values of a point are expected to differ between calls. Everything starts constant; a change is learnt."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Sequence
+
+from graphlift_guards import Equals, Guard, TensorMatches
+from graphlift_sources import Missing, Source
+from graphlift_sources.tensors import facts_of
+
+_INSIDE_CONTAINERS = frozenset({"item", "entry", "next_item"})
+
+
+class Expectations:
+    def __init__(self, roots: Iterable[int] = ()) -> None:
+        self.roots = set(roots)
+        """The positions of the values whose numbers vary, down through plain containers."""
+        self.paths: set[Hashable] = set()
+
+    def varies(self, source: Source, value: object) -> bool:
+        if self.paths and source.path in self.paths:
+            return True
+        if not self.roots or type(value) not in (int, float):
+            return False
+        while source.base is not None and source.kind in _INSIDE_CONTAINERS:
+            source = source.base
+        return source.kind == "local" and source.operand in self.roots
+
+    def learn(self, guards: Iterable[Guard], values: Sequence[object]) -> None:
+        """Note each number, string and size that these guards fixed and that is different now."""
+        fetched: dict[Source, object] = {}
+
+        def fetch(source: Source) -> object:
+            if source not in fetched:
+                is_step = source.base is not None and source.kind != "lookup"
+                fetched[source] = source.get(fetch(source.base)) if is_step else source.fetch(values)  # type: ignore[arg-type]
+            return fetched[source]
+
+        for guard in guards:
+            try:
+                if type(guard) is Equals and type(guard.value) in (int, float, str):
+                    value = fetch(guard.source)
+                    if type(value) is type(guard.value) and repr(value) != repr(guard.value):
+                        self.paths.add(guard.source.path)
+                elif type(guard) is TensorMatches:
+                    self._learn_sizes(guard, fetch(guard.source))
+            except Missing:
+                continue
+
+    def _learn_sizes(self, guard: TensorMatches, tensor: object) -> None:
+        sizes = facts_of(tensor).sizes
+        if len(sizes) == len(guard.sizes):
+            for dim, (before, now) in enumerate(zip(guard.sizes, sizes, strict=True)):
+                if before != now:
+                    self.paths.add(guard.source.size(dim).path)
