@@ -144,6 +144,7 @@ void multiply_rows(const Strip& strip, const Destination& to) {
 void multiply(const Strip& strip, const Destination& to) {
   static constexpr Multiply kByRows[kTileRows] = {multiply_rows<1>, multiply_rows<2>, multiply_rows<3>,
                                                   multiply_rows<4>, multiply_rows<5>, multiply_rows<6>};
+  if (strip.tile.steps == 0) return kPortable.multiply(strip, to);  // the loops here take at least one
   kByRows[strip.tile.row_count - 1](strip, to);
 }
 

@@ -73,7 +73,7 @@ def pack(codes: Tensor, geometry: Geometry) -> Tensor:
 
 def quantize(x: Tensor, params: QParams) -> Tensor:
     result = empty_elementwise(x, params.dtype)
-    x = x.float().contiguous(memory_format=memory_format_of(x))
+    x = x.float().contiguous(memory_format=memory_format_of(x)).resolve_neg()
     _native.quantize(x.data_ptr(), x.numel(), 1 / params.scale, _grid(params), result.data_ptr())
     return result
 
@@ -106,7 +106,7 @@ def linear(x: Tensor, x_params: QParams, weight: PackedWeight, out: QParams | No
 def dynamic_linear(x: Tensor, weight: PackedWeight, activation: str | None) -> Tensor:
     if x.dtype is not torch.float32:
         return dynamic_linear(x.float(), weight, activation).to(x.dtype)
-    x = x.contiguous()
+    x = x.contiguous().resolve_neg()
     *batch, _ = x.shape
     result = x.new_empty(*batch, weight.shape[0])
     relu, gelu = activation == "relu", activation == "gelu"

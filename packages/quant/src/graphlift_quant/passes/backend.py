@@ -25,8 +25,7 @@ Forward = Callable[..., Any]
 
 # Products with weights that a reader of the report would otherwise wonder about.
 _WITHOUT_KERNELS = frozenset(
-    "baddbmm bilinear bmm conv1d conv3d conv_transpose1d conv_transpose2d conv_transpose3d einsum gru lstm "
-    "matmul mm multi_head_attention_forward native_multi_head_attention transformer_encoder_layer_fwd".split()
+    ["baddbmm", "bilinear", "bmm", "conv1d", "conv3d", "conv_transpose1d", "conv_transpose2d", "conv_transpose3d", "einsum", "gru", "lstm", "matmul", "mm", "multi_head_attention_forward", "native_multi_head_attention", "transformer_encoder_layer_fwd"]
 )
 
 
@@ -47,7 +46,7 @@ class Int8Backend:
         self.report = Report()
         self._batches = batches
         self._graph_numbers = itertools.count()
-        self._entry_weights: list[torch.Size] | None = None
+        self._entry_weights: list[tuple[str, torch.Size]] | None = None
 
     def __call__(self, module: GraphModule, example_inputs: Sequence[object]) -> Forward:
         report = GraphReport(self.report, next(self._graph_numbers))
@@ -55,16 +54,16 @@ class Int8Backend:
         pairs = enumerate(zip(placeholders, example_inputs, strict=True))
         static = {i: v for i, (node, v) in pairs if isinstance(v, Tensor) and is_static_input(node, v)}
         # The batches are the model's arguments, so they fit its first graph and recompilations of that.
-        shapes = [value.shape for value in static.values()]
+        signature = [(placeholders[i].name, value.shape) for i, value in static.items()]
         if self._entry_weights is None:
-            self._entry_weights = shapes
+            self._entry_weights = signature
 
         convolutions = [
             node for node in module.graph.nodes if (call := read_call(node)) and call.op == "conv2d"
         ]
         reason = "convolutions need calibration batches"
         if convolutions and self._batches is not None:
-            if shapes == self._entry_weights:
+            if signature == self._entry_weights:
                 return _CalibratedGraph(module, list(static), self._batches, report)
             reason = "calibration batches reach only the model's first graph; remove the graph break"
             warnings.warn(f"{len(convolutions)} convolutions stay in float: {reason}", stacklevel=2)
@@ -90,7 +89,15 @@ class _CalibratedGraph:
         if self._watched is None:
             self._watched = self._choose_watched(inputs)
         weights = [inputs[i] for i in self._watched] + self._attributes
-        return self._forwards.get(weights, self._convert, inputs)(*inputs)
+        known = len(self._forwards)
+        forward = self._forwards.get(weights, self._convert, inputs)
+        if len(self._forwards) > known > 0:
+            warnings.warn(
+                "one int8 graph now serves several sets of weights, each calibrated on the same batches; if "
+                "they are layers of one model, its ranges are wrong until the model is captured as one graph",
+                stacklevel=2,
+            )
+        return forward(*inputs)
 
     def _choose_watched(self, inputs: Sequence[object]) -> list[int]:
         """Not those that the graph itself writes to, such as counters, or every call would recalibrate."""
@@ -104,7 +111,8 @@ class _CalibratedGraph:
     def _convert(self, inputs: Sequence[object]) -> Forward:
         module = _editable_copy(self._module)
         weights, facts = Weights(module, inputs), gather_facts(module, inputs)
-        with torch.no_grad():
+        # Side runs are outside inference mode, and could not update statistics that were made inside it.
+        with torch.inference_mode(False), torch.no_grad():
             if links := find_links(module.graph, weights, facts, self._report):
                 runs = list(
                     calibration_inputs(module.graph.find_nodes(op="placeholder"), inputs, self._batches)

@@ -19,8 +19,7 @@ Layer = Callable[..., Tensor]
 
 # Ops whose values do not depend on their input's strides, and whose result takes after them.
 _TAKE_ANY_LAYOUT = frozenset(
-    "adaptive_avg_pool2d add avg_pool2d batch_norm cat conv2d dropout elu gelu hardsigmoid hardswish hardtanh "
-    "iadd interpolate leaky_relu max_pool2d mul relu relu6 sigmoid silu tanh".split()
+    ["adaptive_avg_pool2d", "add", "avg_pool2d", "batch_norm", "cat", "conv2d", "dropout", "elu", "gelu", "hardsigmoid", "hardswish", "hardtanh", "iadd", "interpolate", "leaky_relu", "max_pool2d", "mul", "relu", "relu6", "sigmoid", "silu", "tanh"]
 )
 
 

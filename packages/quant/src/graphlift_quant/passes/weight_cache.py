@@ -48,6 +48,9 @@ class WeightCache(Generic[Value]):
         self._entries[key] = versions, value, self._watch(key, tensors)
         return value
 
+    def __len__(self) -> int:
+        return len(self._entries)
+
     def clear(self) -> None:
         self._entries.clear()
 
