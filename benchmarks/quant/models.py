@@ -1,4 +1,4 @@
-"""Pretrained models, end to end. Each rival gets its own recommended way to int8, with per-channel weights."""
+"""Pretrained models, end to end. Each rival gets its own way to int8, with per-channel weights."""
 
 import copy
 import functools

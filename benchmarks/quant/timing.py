@@ -25,7 +25,7 @@ class Row(NamedTuple):
 
 @contextlib.contextmanager
 def _threads_apart() -> Iterator[None]:
-    """On a busy machine Linux may put a pool's threads on one core, where each spins away the other's turn."""
+    """A busy Linux may put a pool's threads on one core, where each spins away the other's turn."""
     if not hasattr(os, "sched_setaffinity") or len(cores := os.sched_getaffinity(0)) < 2:
         yield
         return

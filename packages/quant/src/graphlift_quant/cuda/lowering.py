@@ -1,8 +1,8 @@
 """The ops on CUDA: each is one fused cuDNN graph, with torch ops for what cuDNN lacks.
 
-cuDNN has no uint8 inputs, so those are shifted to int8 first. It has no input zero point, so the graph subtracts
-`zero_point * sum(weights)` and images are padded here. It does not document how it converts floats to 8 bits, so
-the graph rounds and saturates by arithmetic, and the conversion only ever sees whole numbers that fit.
+cuDNN has no uint8 inputs, so those are shifted to int8 first. It has no input zero point, so the graph
+subtracts `zero_point * sum(weights)` and images are padded here. It does not document how it converts floats
+to 8 bits, so the graph rounds and saturates by arithmetic, and converts only whole numbers that fit.
 """
 
 import math
@@ -92,10 +92,8 @@ def conv2d(
         return result
     if x.numel() == 0 or (geometry.groups > 1 and weight.shape[1] == 1):
         # cuDNN has no int8 engine for depthwise convolution.
-        layer = _unpacked(weight), weight.scales, weight.bias
-        return result.copy_(
-            reference.conv2d(x, x_params, *layer, out, *geometry, relu=relu, residual=residual)
-        )
+        arguments = x, x_params, _unpacked(weight), weight.scales, weight.bias, out, *geometry[:3]
+        return result.copy_(reference.conv2d(*arguments, geometry.groups, relu=relu, residual=residual))
 
     codes, zero_point = _signed(x, x_params)
     if zero_point != 0 and geometry.padding != (0, 0):

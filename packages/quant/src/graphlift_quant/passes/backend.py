@@ -24,17 +24,19 @@ from graphlift_quant.qparams import QParams
 Forward = Callable[..., Any]
 
 # Products with weights that a reader of the report would otherwise wonder about.
-_WITHOUT_KERNELS = frozenset(
-    ["baddbmm", "bilinear", "bmm", "conv1d", "conv3d", "conv_transpose1d", "conv_transpose2d", "conv_transpose3d", "einsum", "gru", "lstm", "matmul", "mm", "multi_head_attention_forward", "native_multi_head_attention", "transformer_encoder_layer_fwd"]
-)
+_WITHOUT_KERNELS = {
+    "baddbmm", "bilinear", "bmm", "conv1d", "conv3d", "conv_transpose1d", "conv_transpose2d",
+    "conv_transpose3d", "einsum", "gru", "lstm", "matmul", "mm", "multi_head_attention_forward",
+    "native_multi_head_attention", "transformer_encoder_layer_fwd",
+}  # fmt: skip
 
 
 def backend(calibration: Iterable[Batch] | None = None) -> "Int8Backend":
     """A backend for `graphlift.compile` or `torch.compile`, for inference.
 
-    Linear layers become dynamic int8. Given `calibration`, some batches of the model's arguments, convolutions
-    become int8 too, with the batch norm, add, relu and max pool around them. The backend's `report` says what
-    it has converted and what it has left.
+    Linear layers become dynamic int8. Given `calibration`, some batches of the model's arguments,
+    convolutions become int8 too, with the batch norm, add, relu and max pool around them. The backend's
+    `report` says what it has converted and what it has left.
     """
     return Int8Backend(None if calibration is None else read_batches(calibration))
 

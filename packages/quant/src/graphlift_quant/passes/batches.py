@@ -92,7 +92,7 @@ def _match(
 
 
 def _rebatched(feed: dict[int, Tensor], examples: dict[int, Tensor]) -> Iterator[dict[int, Tensor]]:
-    """A graph may have its batch size baked in, so samples are dealt out at that size, wrapping at the end."""
+    """A graph may have its batch size baked in, so samples are dealt out at that size, wrapping round."""
     have, want = {t.shape[:1] for t in feed.values()}, {examples[i].shape[:1] for i in feed}
     if have == want or len(have) > 1 or len(want) > 1 or (have | want) & {(), (0,)}:
         yield feed

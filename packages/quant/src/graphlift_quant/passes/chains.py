@@ -1,7 +1,7 @@
 """Finds the runs of conv, batch norm, add, relu and max pool that can stay in int8.
 
-A run is cut into links, each of which becomes one kernel call. Links never write in place, so an in-place op joins
-one only if nothing else could have seen the write.
+A run is cut into links, each of which becomes one kernel call. Links never write in place, so an in-place op
+joins one only if nothing else could have seen the write.
 """
 
 import operator
@@ -117,7 +117,7 @@ class _Finder:
     def reread(self, source: Node, reader: Node) -> Node:
         """A node for what `source` holds by the time that `reader` runs."""
         with self.graph.inserting_before(reader):
-            current = self.graph.call_function(operator.getitem, (source, ...))
+            current = self.graph.call_function(operator.getitem, (source, slice(None)))
         reader.replace_input_with(source, current)
         self.facts.tensors[current] = self.facts.tensors[source]
         self.facts.aliases.add((current, source))

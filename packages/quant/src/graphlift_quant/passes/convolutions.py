@@ -60,4 +60,5 @@ class Convolution(NamedTuple):
         return self._replace(weight=self.weight * gain[:, None, None, None], bias=bias)
 
     def pack(self) -> PackedWeight:
-        return pack_conv2d(*quantize_weight(self.weight), self.bias, *self.geometry)
+        codes, scales = quantize_weight(self.weight)
+        return pack_conv2d(codes, scales, self.bias, **self.geometry._asdict())

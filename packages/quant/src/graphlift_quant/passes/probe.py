@@ -1,4 +1,4 @@
-"""Runs a float graph on the side, to learn what its nodes produce. The caller's tensors and RNG are untouched."""
+"""Runs a float graph on the side, to learn what its nodes produce. Inputs and the RNG are untouched."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field

@@ -18,7 +18,7 @@ Range = tuple[float, float]
 def observe_ranges(
     module: GraphModule, runs: Sequence[Sequence[object]], nodes: Collection[Node]
 ) -> dict[Node, Range]:
-    """Two passes over the runs: the first finds the extremes, and the second fills a histogram between them."""
+    """A first pass over the runs finds the extremes, and a second fills a histogram between them."""
     extremes = dict.fromkeys(nodes, (0.0, 0.0))
     histograms = {node: torch.zeros(_BINS, dtype=torch.float64, device="cpu") for node in nodes}
 

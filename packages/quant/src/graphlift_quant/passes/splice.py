@@ -18,9 +18,11 @@ from graphlift_quant.weight import PackedWeight
 Layer = Callable[..., Tensor]
 
 # Ops whose values do not depend on their input's strides, and whose result takes after them.
-_TAKE_ANY_LAYOUT = frozenset(
-    ["adaptive_avg_pool2d", "add", "avg_pool2d", "batch_norm", "cat", "conv2d", "dropout", "elu", "gelu", "hardsigmoid", "hardswish", "hardtanh", "iadd", "interpolate", "leaky_relu", "max_pool2d", "mul", "relu", "relu6", "sigmoid", "silu", "tanh"]
-)
+_TAKE_ANY_LAYOUT = {
+    "adaptive_avg_pool2d", "add", "avg_pool2d", "batch_norm", "cat", "conv2d", "dropout", "elu", "gelu",
+    "hardsigmoid", "hardswish", "hardtanh", "iadd", "interpolate", "leaky_relu", "max_pool2d", "mul",
+    "relu", "relu6", "sigmoid", "silu", "tanh",
+}  # fmt: skip
 
 
 def nodes_needing_ranges(links: Sequence[Link]) -> set[Node]:

@@ -1,7 +1,7 @@
 """Results derived from weights, dropped when the weights change or die.
 
-A weight is known by the memory that it views, not by its Python object. So a view made afresh on every call still
-hits, `weight.data = other` misses, and one compiled graph can serve many layers or models in turn.
+A weight is known by the memory that it views, not by its Python object. So a view made afresh on every call
+still hits, `weight.data = other` misses, and one compiled graph can serve many layers or models in turn.
 """
 
 import weakref

@@ -68,7 +68,7 @@ class Weights:
             value for node, value in self._values.items() if node.op == "get_attr" and node not in exclude
         ]
 
-    def _evaluate_view(self, node: Node, source: object) -> None:
+    def _evaluate_view(self, node: Node, source: Any) -> None:
         args: Any = map_arg(node.args, lambda _: source)
         kwargs: Any = map_arg(node.kwargs, lambda _: source)
         if isinstance(node.target, str):
