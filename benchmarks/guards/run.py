@@ -36,7 +36,7 @@ MODES = (
 )
 
 
-def best(*calls: Callable[[], object], rounds: int = 15) -> list[float]:
+def best(*calls: Callable[[], object], rounds: int = 30) -> list[float]:
     """Seconds per call. The calls take turns, so that a busy machine slows them alike."""
     timers = [timeit.Timer(call) for call in calls]
     numbers = [max(1, int(0.002 / min(timer.repeat(2, 1)))) for timer in timers]
@@ -92,7 +92,7 @@ def building(title: str, model: torch.nn.Module) -> None:
         lambda: Check(found.guards, found.reads)([model]),
         lambda: TorchGuards(found.guards, [model]),
         load,
-        rounds=1,
+        rounds=2,
     )
     print(f"{title:<24}{len(found.guards):>7}", *(f"{time * 1e3:>11.1f}" for time in times))
 

@@ -33,26 +33,20 @@ class Stamped:
         return self.check(self.values) is not None
 
 
-def store(owner, value):
-    owner.a = value
+def compiled(statement):
+    """New code each time, so that no other test has a say in how the interpreter specialises it."""
+    exec(f"def change(owner): {statement}", scope := {})
+    return scope["change"]
 
 
-def add(owner, value):
-    owner.b = value
-
-
-def remove(owner, value):
-    del owner.a
-
-
-@pytest.mark.parametrize("change", [store, add, remove])
+@pytest.mark.parametrize("statement", ["owner.a = 1", "owner.b = 1", "del owner.a"])
 @pytest.mark.parametrize("others", [0, 50], ids=["small", "large"])
-def test_an_attribute_written_by_specialised_bytecode(change, others):
-    cls = type("Fresh", (), {})
+def test_an_attribute_written_by_specialised_bytecode(statement, others):
+    cls, change = type("Fresh", (), {}), compiled(statement)
     for _ in range(40):
         owner = having(cls(), a=0, **{f"c{index}": 0 for index in range(others)})
         stamped = Stamped(owner, Equals(X.attribute("a"), 0), Absent(X.attribute("b")))
-        change(owner, 1)
+        change(owner)
         assert not stamped.passes()
 
 
@@ -62,11 +56,12 @@ def test_a_store_is_seen_by_the_finaliser_of_the_value_that_it_replaces(others):
         def __del__(self):
             seen.append(stamped.passes())
 
-    seen, owner = [], having(Base(), **{f"c{index}": 0 for index in range(others)})
+    seen, owner = [], having(type("Fresh", (), {})(), **{f"c{index}": 0 for index in range(others)})
+    forget = compiled("owner.a = None")
     for _ in range(40):
         owner.a = Old()
         stamped = Stamped(owner, TypeIs(X.attribute("a"), Old), reads=[X.attribute("a")])
-        store(owner, None)
+        forget(owner)
     assert seen == [False] * 40
 
 
@@ -189,6 +184,16 @@ def test_a_new_object_at_the_address_of_the_old(make, guard):
         gc.collect(1)
         box[0] = make(1)
         assert not stamped.passes()
+
+
+def test_a_new_class_at_the_address_of_the_old():
+    owner = type("Old", (), {})()
+    stamped = Stamped(owner, TypeIs(X, type(owner)))
+    address, owner.__class__ = id(type(owner)), Base
+    gc.collect()
+    classes = [type("New", (), {}) for _ in range(500)]
+    owner.__class__ = next((cls for cls in classes if id(cls) == address), classes[0])
+    assert not stamped.passes()
 
 
 def test_a_new_object_at_the_address_of_a_pinned_one():
