@@ -153,15 +153,17 @@ def _name_of(value: Any) -> str:
 def _spelling(value: Any) -> str | None:
     """How Python source writes `value`, if it can."""
     kind = type(value)
-    if kind is types.NoneType or kind is bool:
+    if value is None or kind is bool:
         return repr(value)
     if kind is int and 0 <= value <= 256:
         return repr(value)
     if kind is str and len(value) <= _LONGEST_LITERAL and value.isidentifier():
         return repr(value)
     is_c_function = kind is types.BuiltinFunctionType
-    if (kind is type or is_c_function) and getattr(builtins, value.__name__, None) is value:
-        return str(value.__name__)
+    if kind is type or is_c_function:
+        name: str = value.__name__
+        if getattr(builtins, name, None) is value:
+            return name
     if is_c_function and value.__name__ == "__new__":
         owner = value.__self__
     elif issubclass(kind, _C_METHODS):
