@@ -1,0 +1,92 @@
+"""Exceptions, context managers, generators and the iterators of the standard library."""
+
+import contextlib
+import functools
+import itertools
+import operator
+import sys
+
+from exactness import attempt, exact, scenario
+
+
+@exact(lambda: [[]])
+def test_exceptions_are_chained(log):
+    def fail(cause):
+        try:
+            {}["key"]
+        except KeyError:
+            raise ValueError(sys.exception()) from cause
+        finally:
+            log.append(sys.exception())
+
+    return attempt(fail, None), attempt(fail, OSError(1)), attempt(fail, 1), sys.exception()
+
+
+@scenario(captures=1)
+def test_writes_before_an_escaping_exception_happen_once(wrap):
+    def fail(log):
+        log.append(1)
+        raise KeyError(log)
+
+    fail = wrap(fail)
+    return attempt(fail, []), attempt(fail, [])
+
+
+@contextlib.contextmanager
+def logging(log):
+    try:
+        yield log.append("enter")
+    except KeyError as error:
+        log.append(error)
+    finally:
+        log.append("exit")
+
+
+@exact(lambda: [[]])
+def test_context_managers(log):
+    with logging(log), contextlib.ExitStack() as stack:
+        stack.callback(log.append, "callback")
+        with contextlib.suppress(IndexError):
+            log[9]
+        raise KeyError(1)
+
+
+def echoing(log):
+    try:
+        while True:
+            log.append((yield len(log)))
+    except KeyError:
+        return "done"
+    finally:
+        log.append("finally")
+
+
+def delegating(log):
+    yield (yield from echoing(log))
+
+
+@exact(lambda: [[]])
+def test_generators(log):
+    first, second = delegating(log), delegating(log)
+    results = [next(first), first.send("a"), first.throw(KeyError), next(second), second.close()]
+    return results, attempt(next, second), attempt(echoing(log).send, 1), list(first)
+
+
+@exact(lambda: [[]])
+def test_generators_that_escape(log):
+    started = delegating(log)
+    next(started)
+    return started, delegating(log), (item for item in range(3))
+
+
+@exact(lambda: [[3, 1, 2]])
+def test_iterators_that_escape(items):
+    made = [iter(items), reversed(items), zip(items, "ab"), map(abs, items), enumerate(items), iter({1: 2, 3: 4})]
+    return [next(each) for each in made], made
+
+
+@exact(lambda: [[3, 1, 2]])
+def test_itertools_functools_and_operator(items):
+    groups = [(key, list(group)) for key, group in itertools.groupby(items, lambda item: item % 2)]
+    pairs = list(itertools.islice(itertools.product(items, itertools.chain("a", "b")), 1, None, 2))
+    return groups, pairs, functools.reduce(operator.sub, items), sorted(pairs, key=operator.itemgetter(0))
