@@ -7,6 +7,7 @@ in a process of its own, so that one that crashes or leaves state behind cannot 
 import argparse
 import collections
 import contextlib
+import faulthandler
 import fnmatch
 import functools
 import importlib
@@ -27,6 +28,7 @@ MODULES = """
     patma positional_only_arg property raise range richcmp scope set slice sort subclassinit super tuple unary
     unpack userdict userlist with yield_from
 """.split()
+DIED = "the process died"
 PASS_TARGET = 0.99
 WHOLE_TARGET = 0.70
 
@@ -42,7 +44,7 @@ def parse_arguments():
     parser.add_argument("--timeout", type=int, default=30, help="seconds for each test")
     parser.add_argument("--reasons", type=int, default=20, help="how many break reasons to list")
     parser.add_argument("-v", "--verbose", action="store_true", help="print each failure and first break")
-    parser.add_argument("--worker", action="store_true", help=argparse.SUPPRESS)
+    parser.add_argument("--worker", type=int, metavar="FIRST_TEST", help=argparse.SUPPRESS)
     return parser.parse_args()
 
 
@@ -88,27 +90,37 @@ def run_compiled(case, timeout):
 
 def work(options):
     """Print a line of JSON before and after each test that passes natively."""
+    faulthandler.enable()
     module = importlib.import_module(f"test.test_{options.modules[0]}")
-    for case in list(cases_in(unittest.defaultTestLoader.loadTestsFromModule(module))):
+    cases = list(enumerate(cases_in(unittest.defaultTestLoader.loadTestsFromModule(module))))
+    for index, case in cases[options.worker :]:
         if fnmatch.fnmatchcase(case.id(), options.k) and failure_of(case, options.timeout) is None:
-            print(json.dumps({"id": case.id(), "failure": "the process died", "break": None}), flush=True)
-            print(json.dumps({"id": case.id(), **run_compiled(case, options.timeout)}), flush=True)
+            name = {"id": case.id(), "index": index}
+            print(json.dumps({**name, "failure": DIED, "break": None}), flush=True)
+            print(json.dumps({**name, **run_compiled(case, options.timeout)}), flush=True)
 
 
 def results_of(module, options):
-    command = [sys.executable, __file__, "--worker", module, "-k", options.k, f"--timeout={options.timeout}"]
-    finished = subprocess.run(command, capture_output=True, text=True)
-    lines = [json.loads(line) for line in finished.stdout.splitlines() if line.startswith('{"id"')]
-    if finished.returncode:
-        print(f"test_{module} ended early, with status {finished.returncode}:\n{finished.stderr[-2000:]}")
-    return list({line["id"]: line for line in lines}.values()), finished.returncode
+    """A test that kills its process has failed, and another process takes the tests after it."""
+    results, first = [], 0
+    while True:
+        command = [sys.executable, __file__, module, f"-k={options.k}", f"--timeout={options.timeout}"]
+        finished = subprocess.run([*command, f"--worker={first}"], capture_output=True, text=True)
+        lines = [json.loads(line) for line in finished.stdout.splitlines() if line.startswith('{"id"')]
+        results += {line["index"]: line for line in lines}.values()
+        if not lines or lines[-1]["failure"] != DIED:
+            if finished.returncode:
+                print(f"test_{module} ended with status {finished.returncode}:\n{finished.stderr[-2000:]}")
+            return results, finished.returncode
+        first = lines[-1]["index"] + 1
+        lines[-1]["failure"] = f"{finished.stderr[-2000:]}\n{DIED}, with status {finished.returncode}"
 
 
 def main():
     options = parse_arguments()
     if importlib.util.find_spec("test") is None or importlib.util.find_spec("test.test_dict") is None:
         return f"{sys.executable} was installed without CPython's `test` package. Use a Python that has it."
-    if options.worker:
+    if options.worker is not None:
         return work(options)
     totals = collections.Counter()
     reasons = collections.Counter()

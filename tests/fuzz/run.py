@@ -77,6 +77,9 @@ def main():
             continue
         counts["compared"] += 1
         failed = [name for name, verdict in verdicts.items() if verdict.difference]
+        if any(verdict.closes_late for verdict in verdicts.values()):
+            counts["closes late"] += 1
+            print(f"program {seed} closes a dropped generator at another moment", flush=True)
         if failed:
             counts["different"] += 1
             print(f"program {seed} differs ({', '.join(failed)})", flush=True)
@@ -89,6 +92,7 @@ def main():
 
     seconds = time.perf_counter() - started
     print(f"{counts['compared']} programs in {seconds:.0f} s: {counts['different']} differ")
+    print(f"{counts['closes late']} others differ only in when a dropped generator is closed")
     print(f"{counts['unsuitable']} more were skipped, because they recurse or loop too long in plain Python")
     if counts["unbroken"]:
         share = counts["whole"] / counts["unbroken"]

@@ -61,7 +61,16 @@ def test_sets_keep_their_order(members, frozen):
     members.add(24)
     members.discard(0)
     made = {16, 8, 0, *members}
-    return list(made), members | frozen, frozen - members, attempt(members.remove, 5), made >= members
+    return made, members | frozen, frozen - members, attempt(members.remove, 5), made >= members
+
+
+@exact(lambda: [{8, 0, 16}])
+def test_a_set_made_from_one_that_then_changes(members):
+    before, gone = set(members), {24, 32, 40, 0}
+    gone.discard(24)
+    members -= gone
+    members |= members & {8} | {48}
+    return before, gone, list({32, 8, 0} - gone)
 
 
 @exact(lambda: [{Key(1), 2}])

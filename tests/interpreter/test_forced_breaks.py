@@ -1,24 +1,26 @@
 """A break forced at an instruction changes nothing. It tries points, polyfills, rebuilding and replay at once."""
 
 import pytest
-from exactness import assert_exact
-from programs import PROGRAMS
 
+from exactness import assert_exact
 from graphlift_interpreter.machine import Machine
+from programs import PROGRAMS
 
 _QUICK_SAMPLE = 40
 
 
 def count_instructions(program, monkeypatch):
-    machines = []
-    run = Machine.run
+    counts = []
+    release = Machine.release
     with monkeypatch.context() as patch:
-        patch.setattr(Machine, "run", lambda self: machines.append(self) or run(self))
+        patch.setattr(Machine, "release", lambda self: counts.append(self.steps) or release(self))
         assert_exact(lambda wrap: wrap(program)(), breaks=None)
-    return machines[0].steps
+    return counts[0]
 
 
-@pytest.mark.parametrize("everywhere", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["some", "all"])
+@pytest.mark.parametrize(
+    "everywhere", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["some", "all"]
+)
 @pytest.mark.parametrize("program", PROGRAMS, ids=lambda program: program.__name__)
 def test_a_forced_break_changes_nothing(program, everywhere, monkeypatch):
     count = count_instructions(program, monkeypatch)

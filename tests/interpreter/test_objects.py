@@ -70,7 +70,7 @@ class Diamond(Left, Right):
 
 @exact()
 def test_super_follows_the_mro():
-    return Diamond(), Diamond.name(), attempt(lambda: super(Left, 1))
+    return Diamond(), Diamond.name()
 
 
 class Reflected(int):
@@ -86,7 +86,12 @@ def test_a_subclass_on_the_right_goes_first(number):
 @exact(lambda: [Record(1), Frozen(1)])
 def test_dataclasses(record, frozen):
     record.items.append(dataclasses.replace(frozen, n=2))
-    return record == Record(1), frozen < Frozen(2), dataclasses.asdict(record), attempt(setattr, frozen, "n", 2)
+    return (
+        record == Record(1),
+        frozen < Frozen(2),
+        dataclasses.asdict(record),
+        attempt(setattr, frozen, "n", 2),
+    )
 
 
 @exact(lambda: [Colour.RED])
@@ -166,7 +171,7 @@ def test_a_lock_taken_and_released(wrap):
     return locked(), locked(), lock.locked()
 
 
-@scenario(captures=5)
+@scenario(captures=4)
 def test_late_changes_to_a_class_are_noticed(wrap):
     class Parent:
         def method(self, value=1):

@@ -1,4 +1,4 @@
-"""The globals that every generated program starts with. Programs change nothing here but `log`."""
+"""The globals that every generated program starts with. Programs change nothing here but `log` and `kept`."""
 
 import abc
 import collections
@@ -17,12 +17,21 @@ from types import MappingProxyType, SimpleNamespace  # noqa: F401
 from graphlift_interpreter import graph_break  # noqa: F401
 
 log = []
+kept = []
 Pair = collections.namedtuple("Pair", "left right")
 
 
 def note(value):
     log.append(value)
     return value
+
+
+def keeping(function):
+    def keep(*args):
+        kept.append(made := function(*args))
+        return made
+
+    return keep
 
 
 def echo(*args, **keywords):

@@ -1,5 +1,6 @@
 """The three properties. Each runs a program in two fresh modules, plainly and compiled, and compares."""
 
+import ast
 import contextlib
 import dataclasses
 import functools
@@ -26,6 +27,8 @@ class Unsuitable(BaseException):
 class Verdict:
     difference: str | None
     breaks: list
+    closes_late: bool = False
+    """Whether the runs differ, but only in when a generator that the program has dropped is closed."""
 
 
 def capture_python(function, break_at=None):
@@ -55,12 +58,30 @@ def same_with_a_break(program, instruction, capture=capture_python):
 
 
 def _compare(program, capture, steps):
-    code = _compiled(program.source)
+    verdict = _compare_code(program, _compiled(program.source), capture, steps)
+    if verdict.difference is not None and "yield" in program.source:
+        kept = _compare_code(program, _keeping_generators(program.source), capture, steps)
+        if kept.difference is None:
+            return Verdict(None, verdict.breaks, closes_late=True)
+    return verdict
+
+
+def _keeping_generators(source):
+    """The same program, except that no generator of its own is ever dropped."""
+    tree = ast.parse(source)
+    for node in ast.walk(tree):
+        if isinstance(node, ast.FunctionDef) and node.name in ("g0", "g1", "produce", "__iter__"):
+            node.decorator_list.append(ast.Name("keeping", ast.Load()))
+    return _compiled(ast.unparse(tree))
+
+
+def _compare_code(program, code, capture, steps):
     with _quiet_finalizers():
         with _budget():
             expected, _ = _run(program, code, lambda main: (main, list), steps)
             gc.collect(0)
         actual, breaks = _run(program, code, capture, steps)
+        library.kept.clear()
     return Verdict(first_difference(expected, actual), breaks)
 
 

@@ -4,7 +4,9 @@ Arguments are source text, so that each side gets fresh objects. Their special m
 """
 
 import _heapq
+import abc
 import bisect
+import builtins
 import collections
 import functools
 import inspect
@@ -493,8 +495,23 @@ cases(
 )
 cases(BISECTIONS, ["[3, 2, 1]"], ["2"], ["key=logged(operator.neg)"])
 
+cases(deque.__add__, ["deque([1, 2], 3)"], pool("deque([3, 4]); [1]; spy(deque, [5])"))
+cases([deque.__mul__, deque.__rmul__], ["deque([1, 2], 3)"], pool("0; 2; 1.0"))
+cases(
+    str.__mod__,
+    pool("'%s'; '%-9r|%d%%'; '%a %5.1f'; '%(a)s'; '%'; 'a'; '%*d'"),
+    pool("Item(1); (Item(1), 2); ('é', 2.5); {'a': 1}; (); make(str=ValueError); Point(1, 2)"),
+)
+cases(
+    str.format,
+    pool("'{}'; '{1!r:>9}{0}{{'; '{a:x}'; '{}{0}'; '{0.value}'; '{'; '{!z}'; '{:{}}'"),
+    pool("Item(1); Item(1), 'b'; a=make(format='made'); make(format=1); 1, 2"),
+)
+
 # Classes that Python code cannot usefully call; their stand-ins are reached through other polyfills.
 INDIRECT = {"iterator", "callable_iterator", "KeyWrapper", "_grouper", "_tee"}
+# These make classes and import modules, so tests/interpreter compares them as whole statements.
+STATEMENTS = {type.__new__, builtins.__build_class__, __import__, abc._abc_init, abc._abc_instancecheck}
 
 
 def binds(polyfill, arguments):
@@ -510,7 +527,7 @@ def binds(polyfill, arguments):
 
 @pytest.mark.parametrize(
     "original",
-    [original for original in POLYFILLS if original.__name__ not in INDIRECT],
+    [original for original in POLYFILLS if original.__name__ not in INDIRECT and original not in STATEMENTS],
     ids=lambda original: original.__qualname__,
 )
 def test_polyfill_matches_cpython(original):

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import contextlib
+import gc
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from graphlift_effects import CannotEmit
@@ -51,6 +53,8 @@ class Request:
     idle: int = 0
     fullgraph: bool = False
     may_specialise: bool = True
+    remembered: dict[object, Any] = field(default_factory=dict)
+    """What a rule must not work out twice, though the segment may be traced more than once."""
 
 
 class Tracer(Machine):
@@ -63,6 +67,8 @@ class Tracer(Machine):
         restore(self, request.layout, self.values)
         if request.layout is ENTRY:
             self.unnamed = set(roots[1:])
+        if request.fullgraph:
+            self.idle_limit = STEP_LIMIT
 
     def varies(self, source: Source, value: object) -> bool:
         return self.expectations.varies(source, value)
@@ -83,6 +89,18 @@ class Tracer(Machine):
         return tuple(Location(code.co_filename, line, code.co_name) for code, line in codes)
 
 
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Tracing again must take the same steps, so the collector cannot be what drops a traced generator."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 class Capture:
     def __init__(self, request: Request) -> None:
         self.request = request
@@ -94,14 +112,18 @@ class Capture:
     def segment(self, stop: Stop | None = None, *, records: bool = True) -> Segment:
         while True:
             tracer = Tracer(self.request, self.roots, stop.step if stop else STEP_LIMIT)
-            outcome = self._attempt(tracer, stop, records)
+            with _collector_paused():
+                outcome = self._attempt(tracer, stop, records)
             if isinstance(outcome, Body):
                 break
             stop, records = outcome, records and tracer.steps > 0
+            tracer.release()
         locking = tracer.state.get(Locking)
         lock = locking and locking.lock.source
         segment = outcome.finish(self._name(), self.roots, self.request.rerun, self.kept, lock)
         segment.cause = self.report
+        del outcome, locking
+        tracer.release()
         return segment
 
     def _name(self) -> str:

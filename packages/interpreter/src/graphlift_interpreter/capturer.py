@@ -25,6 +25,7 @@ class Compiled(Entry):
 
     __graphlift__: Cache
     __qualname__: str
+    __recipe__: Callable[..., Any]
 
     def __copy__(self) -> Compiled:
         return self
@@ -33,7 +34,10 @@ class Compiled(Entry):
         return self
 
     def __reduce__(self) -> Any:
-        return self.__qualname__
+        """By name where that finds it, as for a function; else as a call that compiles the function anew."""
+        home = sys.modules.get(self.__module__)
+        named = functools.reduce(lambda at, name: getattr(at, name, None), self.__qualname__.split("."), home)
+        return self.__qualname__ if named is self else (self.__recipe__, (self.function,))
 
     def __repr__(self) -> str:
         return f"<compiled {self.function!r}>"
@@ -74,7 +78,7 @@ class Capturer:
         functools.update_wrapper(
             compiled, function, updated=("__dict__",) if hasattr(function, "__code__") else ()
         )
-        compiled.__graphlift__ = cache
+        compiled.__graphlift__, compiled.__recipe__ = cache, self.compile
         return compiled
 
 

@@ -21,7 +21,7 @@ _set_handled = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("PyErr_SetHandledExcep
 
 class Points(Protocol):
     def dispatcher(self, layout: Layout, varying: tuple[int, ...], idle: int) -> Dispatch:
-        """What runs the segments of `layout`, whose values at the positions `varying` are expected to change."""
+        """What runs the segments of `layout`, whose values at the positions `varying` tend to change."""
 
 
 def proceed(transfer: Any) -> Any:
@@ -92,7 +92,7 @@ class Step(Go):
         return dispatch(values)
 
     def _drop_outer_entries(self, error: BaseException, was_handling: bool) -> None:
-        """Only the top frame has seen the exception so far. The others add their entries if it reaches them."""
+        """Only the top frame has seen the exception so far. The others add entries if it reaches them."""
         kept = bool(self._sites) and not self.layout.frames[-1].is_polyfill
         entry = TRACEBACK.__get__(error)
         for _ in range(1 + was_handling + len(self._sites) - kept):

@@ -8,9 +8,18 @@ from typing import Any
 
 from graphlift_interpreter.bytecode import Instruction, Op, Program
 from graphlift_variables.base import Constant, Tracer, Variable
+from graphlift_variables.errors import Unsupported
 from graphlift_variables.primitives import UNBOUND
 
 NOT_BOUND = Constant(UNBOUND)
+
+
+class Rewind(Unsupported):
+    """The trouble began at an earlier step. From there, either that call or that frame runs natively."""
+
+    def __init__(self, cause: Unsupported, step: int, *, whole_frame: bool) -> None:
+        super().__init__(cause.reason, cause.detail)
+        self.step, self.whole_frame = step, whole_frame
 
 
 def _enter(function: Any, args: Any, kwargs: Any) -> Any:

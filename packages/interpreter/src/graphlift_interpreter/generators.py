@@ -10,10 +10,22 @@ from graphlift_interpreter.bytecode import resume_generator
 from graphlift_interpreter.frames import NOT_BOUND, Frame
 from graphlift_interpreter.polyfills import close_generator
 from graphlift_interpreter.rulebook import RULES
-from graphlift_variables.base import FINISHED, NONE, Call, Outcome, Raised, Tracer, Variable
+from graphlift_variables.base import (
+    FINISHED,
+    NONE,
+    Call,
+    Constant,
+    Outcome,
+    Raised,
+    Tracer,
+    Variable,
+    boolean,
+)
 from graphlift_variables.classes import Class
 from graphlift_variables.exceptions import TRACEBACK, Error
+from graphlift_variables.functions import FIELDS, Function
 from graphlift_variables.instances import Instance
+from graphlift_variables.polyfills.versions import SINCE_3_12
 
 
 class Escapes(Exception):
@@ -24,16 +36,37 @@ class Escapes(Exception):
 
 
 class Generator(Instance):
-    __slots__ = ("frame", "is_virtual", "state")
+    __slots__ = ("__weakref__", "frame", "is_virtual", "state")
 
-    def __init__(self, tracer: Tracer, frame: Frame, state: str = "fresh") -> None:
+    def __init__(self, tracer: Any, frame: Frame, state: str = "fresh") -> None:
         super().__init__(tracer, types.GeneratorType)
         self.frame, self.state, self.is_virtual = frame, state, False
+        tracer.generators[id(self)] = self
+
+    @property
+    def needs_closing(self) -> bool:
+        return self.state == "suspended" and self.frame.instructions[self.frame.pc - 1].handler is not None
 
     def __del__(self) -> None:
         # This variable is held wherever the generator would be, so it dies when CPython would close that.
-        if self.state == "suspended" and self.frame.instructions[self.frame.pc - 1].handler:
+        if self.needs_closing:
             self.tracer.abandon(self.frame, self.born)  # type: ignore[attr-defined]
+
+    def field(self, descriptor: Any) -> Variable | None:
+        name = descriptor.__name__
+        if name in ("gi_running", "gi_suspended"):
+            return boolean(f"gi_{self.state}" == name)
+        return Constant(self.frame.program.code) if name == "gi_code" else super().field(descriptor)
+
+    def take_names(self, function: Function) -> None:
+        """A generator is called what its function is, which may not be what the code is."""
+        for name in ("__name__", "__qualname__"):
+            own = function.fields.get(FIELDS[name])
+            is_renamed = function.real and getattr(function.real, name) != getattr(
+                function.code, f"co_{name[2:-2]}"
+            )
+            if own is not None or is_renamed:
+                self.fields[vars(types.GeneratorType)[name]] = function.field(FIELDS[name])
 
     def proceed(self, default: Variable | None) -> Outcome | None:
         if default is not None and default is not FINISHED:
@@ -101,6 +134,8 @@ def _throw(tracer: Tracer, generator: Variable, thrown: Variable, /, *details: A
     if type(generator) is not Generator:
         return None
     error = thrown.force()
+    if details and SINCE_3_12:  # That form warns.
+        return None
     if type(error) is Class and details and isinstance(details[0].force(), Error):
         if details[0].kind is not error.real:
             return None

@@ -195,7 +195,7 @@ def _is(machine: Machine, frame: Frame, expected: bool) -> None:
 @_handles(Op.LOAD_ATTR)
 def _load_attr(machine: Machine, frame: Frame, name: str) -> None:
     outcome = get_attribute(machine, frame.stack.pop(), name)
-    if type(outcome) is Call:
+    if isinstance(outcome, Call):
         machine.invoke(outcome.function, outcome.args, outcome.kwargs)
     else:
         frame.stack.append(outcome)

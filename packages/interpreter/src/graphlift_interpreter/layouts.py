@@ -87,13 +87,17 @@ class Layout(NamedTuple):
 ENTRY = Layout((FrameShape(BASE, 0, Globals(BASE_GLOBALS), (), (VALUE,) * 3),), 0)
 
 
-def drop_dead(frame: Frame, pc: int, is_array: Callable[[object], bool]) -> None:
-    """Unbind the locals that are not read from `pc` on, unless their going could be noticed."""
+def drop_dead(frame: Frame, pc: int, is_array: Callable[[object], bool], *, may_close: bool) -> None:
+    """Unbind the locals that are not read from `pc` on, unless their going could be noticed.
+
+    With `may_close`, a new object might hold a generator that has clean-up to do.
+    """
     live = live_slots(frame.program, pc)
     for slot, value in enumerate(frame.slots):
         if value is not None and slot not in live and type(value) is not Generator:
             real = value.value if type(value) is Lazy else getattr(value, "real", None)
-            if value.source is None or type(real) in _INERT or is_array(real):
+            is_new = value.source is None and (value.is_array or not may_close)
+            if is_new or (value.source is not None and (type(real) in _INERT or is_array(real))):
                 frame.slots[slot] = None
 
 
@@ -103,8 +107,9 @@ def flatten(running: Sequence[Frame], real: set[int]) -> tuple[Layout, list[Vari
     frames = list(running)
     for frame in frames:
         for value in (*frame.slots, *frame.stack):
-            is_new = type(value) is Generator and id(value.frame) not in generators
-            if is_new and id(value) not in real and value.state in ("fresh", "suspended"):
+            if type(value) is not Generator or id(value.frame) in generators:
+                continue
+            if id(value) not in real and value.state in ("fresh", "suspended") and not value.fields:
                 generators[id(value.frame)] = value
                 frames.append(value.frame)
     frames = frames[len(running) :] + frames[: len(running)]

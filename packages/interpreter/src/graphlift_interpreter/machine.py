@@ -1,18 +1,20 @@
-"""One flat loop over an explicit list of frames. A call pushes a frame; nothing here recurses but `call_atomic`.
+"""One flat loop over an explicit list of frames. A call pushes a frame; only `call_atomic` recurses.
 
 Tracing never undoes anything. To stop at an earlier instruction, the segment is traced again up to it.
 """
 
 from __future__ import annotations
 
+import gc
 import inspect
 import sys
 import types
+import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from graphlift_interpreter.bytecode import decode
-from graphlift_interpreter.frames import BASE, BASE_GLOBALS, Frame, Scope
+from graphlift_interpreter.frames import BASE, BASE_GLOBALS, Frame, Rewind, Scope
 from graphlift_interpreter.generators import Generator, Resumption, Thrown
 from graphlift_interpreter.handlers import HANDLERS
 from graphlift_interpreter.polyfills import close_generator
@@ -22,7 +24,7 @@ from graphlift_sources import Probe, Source
 from graphlift_variables import Rules, protocols
 from graphlift_variables.base import FINISHED, Call, Lazy, Outcome, Raised, Variable
 from graphlift_variables.calls import call
-from graphlift_variables.errors import OPAQUE_CALL, TOO_LARGE, UNMODELLED, UNROLL_LIMIT, Unsupported
+from graphlift_variables.errors import OPAQUE_CALL, TOO_LARGE, UNMODELLED, UNROLL_LIMIT, Declined, Unsupported
 from graphlift_variables.exceptions import CAUSE, CONTEXT, new_error
 from graphlift_variables.functions import CLOSURE, GLOBALS, Function, bind, binding_error
 from graphlift_variables.heap import Heap
@@ -32,8 +34,11 @@ from graphlift_variables.sequences import new_tuple
 
 STEP_LIMIT = 3_000_000
 """The most instructions that one segment traces."""
+IDLE_LIMIT = 400_000
+"""The most of them in a row that record no array operation."""
 DEPTH_LIMIT = 200
 """The most frames that are inlined at once."""
+_BETWEEN_CHECKS = (1 << 14) - 1
 _ASYNCHRONOUS = inspect.CO_COROUTINE | inspect.CO_ITERABLE_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
@@ -52,20 +57,17 @@ class LoopedBack(Exception):
     """A loop that has a break in it has come round again."""
 
 
-class Rewind(Unsupported):
-    """The trouble began at an earlier step. From there, either that call or that frame runs natively."""
-
-    def __init__(self, cause: Unsupported, step: int, *, whole_frame: bool) -> None:
-        super().__init__(cause.reason, cause.detail)
-        self.step, self.whole_frame = step, whole_frame
-
-
 class Machine(Heap):
     def __init__(self, rules: Rules, stop_at: int = STEP_LIMIT) -> None:
         super().__init__(rules)
         self.frames: list[Frame] = []
         self.frame: Frame
-        self.stop_at = self._alarm = stop_at
+        self.stop_at, self._alarm = stop_at, 0
+        self.idle_limit = IDLE_LIMIT
+        self._last_work = (0, 0)
+        """A recent step, and how many array operations there were then and have been since."""
+        self.deepest = 0
+        self.generators: weakref.WeakValueDictionary[int, Generator] = weakref.WeakValueDictionary()
         self.unnamed: set[Source] = set()
         """The sequences of arguments whose items are to be called after the parameters that they fill."""
         self._scopes: dict[int, Scope] = {}
@@ -104,15 +106,36 @@ class Machine(Heap):
     def _attend(self) -> None:
         self.close_abandoned()
         if self.steps >= STEP_LIMIT:
-            first = min(
-                (loop[0] for frame in self.frames for loop in (frame.loops or {}).values()), default=1
-            )
-            cause = Unsupported(
-                TOO_LARGE, f"the call runs more than the {STEP_LIMIT} instructions that are traced"
-            )
-            raise Rewind(cause, first, whole_frame=True)
+            raise self._too_long(0, f"the call runs more than the {STEP_LIMIT} instructions that are traced")
         if self.steps >= self.stop_at:
             raise Arrived
+        since, recorded = self._last_work
+        if recorded != self.recorded:
+            self._last_work = (self.steps, self.recorded)
+        elif self.steps - since >= self.idle_limit and self.stop_at == STEP_LIMIT:
+            raise self._too_long(since, f"{self.idle_limit} instructions in a row do no array work")
+
+    def _too_long(self, since: int, detail: str) -> Rewind:
+        """Give up the outermost frame whose loop began after the step `since`."""
+        starts = [
+            loop[0] for frame in self.frames for loop in (frame.loops or {}).values() if loop[0] > since
+        ]
+        entries = [frame.entered_at for frame in self.frames if frame.entered_at > since]
+        step = min(starts or entries or [self.steps])
+        return Rewind(Unsupported(TOO_LARGE, detail), step, whole_frame=bool(starts or not entries))
+
+    def unclosed_generators(self) -> list[Generator]:
+        """Those that CPython would have to close if they were dropped now."""
+        return [generator for generator in self.generators.values() if generator.needs_closing]
+
+    def release(self) -> None:
+        """Let go of the user's objects at once: every variable is in a cycle with its tracer."""
+        for generator in list(self.generators.values()):
+            generator.finish()
+        made_classes = bool(self._changed_classes)
+        vars(self).clear()
+        if made_classes:  # Until a shell is collected, it is among the `__subclasses__` of its bases.
+            gc.collect(0)
 
     def abandon(self, frame: Frame, born: int) -> None:
         self._abandoned.append((frame, born))
@@ -126,12 +149,12 @@ class Machine(Heap):
             except (Unsupported, Raised):
                 cause = Unsupported(UNMODELLED, "a generator is dropped, and its clean-up cannot be traced")
                 raise Rewind(cause, max(born, 1), whole_frame=not born) from None
-        self._alarm = self.stop_at
+        self._alarm = min(self.stop_at, (self.steps | _BETWEEN_CHECKS) + 1)
 
     def invoke(self, function: Variable, args: Sequence[Variable], kwargs: Mapping[str, Variable]) -> None:
         """Make a call whose result goes on the stack of the current frame, now or when it returns."""
         outcome = call(self, function, args, kwargs)
-        if type(outcome) is not Call:
+        if not isinstance(outcome, Call):
             self.frame.stack.append(outcome)
         elif type(outcome.function) is Function:
             self._call_function(outcome.function, outcome.args, outcome.kwargs)
@@ -150,7 +173,9 @@ class Machine(Heap):
             raise Unsupported(OPAQUE_CALL, f"{function.code.co_qualname} is asynchronous")
         frame = self._new_frame(function, args, kwargs)
         if flags & inspect.CO_GENERATOR:
-            self.frame.stack.append(Generator(self, frame))
+            generator = Generator(self, frame)
+            generator.take_names(function)
+            self.frame.stack.append(generator)
             return
         if function.home is not None and args and function.code.co_varnames[0] == "self":
             receiver = args[0].peek()
@@ -203,13 +228,18 @@ class Machine(Heap):
             frame.stack.append(value)
 
     def enter(self, frame: Frame) -> None:
+        if len(self.frames) >= self.deepest:
+            self._go_deeper(frame)
+        frame.entered_at, frame.recorded = self.steps, self.recorded
+        self.frames.append(frame)
+        self.frame = frame
+
+    def _go_deeper(self, frame: Frame) -> None:
         if len(self.frames) >= DEPTH_LIMIT:
             repeats = [each.entered_at for each in self.frames if each.program is frame.program][1:]
             cause = Unsupported(TOO_LARGE, f"calls are nested deeper than the {DEPTH_LIMIT} that are traced")
             raise Rewind(cause, next(filter(None, repeats), self.steps), whole_frame=False)
-        frame.entered_at, frame.recorded = self.steps, self.recorded
-        self.frames.append(frame)
-        self.frame = frame
+        self.deepest = len(self.frames) + 1
 
     def leave(self) -> Generator | None:
         """Pop the top frame, and give the generator that it belongs to."""
@@ -287,7 +317,8 @@ class Machine(Heap):
         base = Frame(BASE, self.scope(BASE_GLOBALS), [])
         base.stack = [function, new_tuple(self, args), self.new_dict()]
         self.enter(base)
-        self.stop_at = self._alarm = STEP_LIMIT
+        last_work, self._last_work = self._last_work, (steps, self.recorded)
+        self.stop_at, self._alarm = STEP_LIMIT, steps + _BETWEEN_CHECKS
         try:
             self.run()
         except Ended as ended:
@@ -299,8 +330,16 @@ class Machine(Heap):
         finally:
             del self.frames[outer:]
             self.frame, self.steps, self.stop_at = self.frames[-1], steps, stop_at
-            self._alarm = 0 if self._abandoned else stop_at
+            self._last_work, self._alarm = last_work, 0
         raise AssertionError("run only ends by raising")
+
+    def module_name(self) -> Variable:
+        name: Variable | None = next(
+            (f.scope.variable.get("__name__") for f in self.user_frames()[-1:]), None
+        )
+        if name is None:
+            raise Declined(UNMODELLED, "there is no calling module")
+        return name
 
     def user_frames(self) -> list[Frame]:
         return [frame for frame in self.frames if not frame.scope.is_polyfill]
@@ -316,8 +355,3 @@ class _ClassBody(Variable):
 @RULES.call(protocols.run_class_body)
 def _run_class_body(tracer: Machine, body: Variable, namespace: Variable) -> Outcome | None:
     return Call(_ClassBody(), (body, namespace)) if body.kind is types.FunctionType else None
-
-
-@RULES.call(globals)
-def _globals(tracer: Machine) -> Variable:
-    return tracer.wrap(tracer.frame.scope.real)

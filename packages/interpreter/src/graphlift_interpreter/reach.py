@@ -20,7 +20,9 @@ _OPAQUE = (type, types.ModuleType, types.CodeType, types.FrameType, Heap, Scope,
 
 
 def may_compute(frame: Frame, domain: Domain) -> bool:
-    pending = deque([*frame.slots, *frame.stack, *_globals_named(frame.program.code, frame.scope.real)])
+    pending: deque[Any] = deque(
+        [*frame.slots, *frame.stack, *_globals_named(frame.program.code, frame.scope.real)]
+    )
     seen: dict[int, object] = {}
     while pending and len(seen) < _MOST_OBJECTS:
         value = pending.popleft()

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from graphlift_effects import CannotEmit, Emitter, define
 from graphlift_guards import Check, Guard, Transfer
-from graphlift_interpreter.bytecode import Op, resume
+from graphlift_interpreter.bytecode import Op, resuming_call
 from graphlift_interpreter.domain import Domain
 from graphlift_interpreter.exits import Go, Points, Step
 from graphlift_interpreter.frames import Frame
@@ -27,6 +28,9 @@ from graphlift_variables.mappings import new_dict
 from graphlift_variables.numbers import Number
 from graphlift_variables.primitives import advance
 from graphlift_variables.sequences import new_tuple
+
+_ALWAYS_FITS = 40
+"""A segment that inlines calls no deeper than this does not ask whether Python would have had room."""
 
 
 @dataclass(eq=False)
@@ -70,18 +74,27 @@ class Body:
         machine.journal.replay(self.out)
         self.result = result(self.out)
         self.out.settle()
+        for generator in machine.unclosed_generators():  # One that only garbage holds is closed on return.
+            if not generator.is_virtual:
+                self.out.value(generator)
+                self.out.settle()
 
     def finish(
         self, name: str, roots: Sequence[Source], rerun: Any, extra: Sequence[Guard], lock: Any
     ) -> Segment:
         machine, out = self.machine, self.out
         values = slice(len(out.reads), len(out.reads) + len(roots))
-        if machine.recorded or lock:
+        is_deep = machine.deepest > _ALWAYS_FITS
+        if machine.recorded or lock or is_deep:
             out.reads += roots
-        lines: Sequence[str] = ()
-        if machine.recorder is not None:
-            again = f"{out.constant(Transfer)}({out.constant(rerun, 'natively')}, reads[{values.start}:{values.stop}])"
-            lines = machine.recorder.finish(out, again)
+        lines: list[str] = []
+        if machine.recorder is not None or is_deep:
+            natively = out.constant(rerun, "natively")
+            again = f"{out.constant(Transfer)}({natively}, reads[{values.start}:{values.stop}])"
+            if is_deep:
+                lines.append(f"if not {out.constant(has_room)}({machine.deepest}): return {again}")
+            if machine.recorder is not None:
+                lines += machine.recorder.finish(out, again)
         if lock:
             out.reads.append(lock)
         name = re.sub(r"\W", "", name)
@@ -89,6 +102,15 @@ class Body:
         text = out.source(name, self.result, lines).replace("(reads):", "(*reads):", 1)
         held = (len(out.reads) - 1, values) if lock else None
         return Segment(name, text, out.namespace, check, lock=held, process_bound=machine.process_bound)
+
+
+def has_room(frames: int) -> bool:
+    """Whether calls nested this much deeper would stay within the recursion limit."""
+    try:
+        sys._getframe(max(sys.getrecursionlimit() - frames, 0))
+    except ValueError:
+        return True
+    return False
 
 
 def conditions(machine: Machine) -> list[Guard]:
@@ -105,8 +127,9 @@ def body_for_end(machine: Machine, end: Ended) -> Body:
 def body_for_stop(machine: Machine, way: Way, domain: Domain, points: Points, idle: int) -> Body:
     """Raises `CannotEmit` if something in the frames cannot be rebuilt."""
     frames, handled = machine.frames, machine.handled_inside() or NONE
+    may_close = bool(machine.unclosed_generators())
     for frame in frames:
-        drop_dead(frame, frame.pc - (frame is not frames[-1]), domain.is_array)
+        drop_dead(frame, frame.pc - (frame is not frames[-1]), domain.is_array, may_close=may_close)
     real: set[int] = set()
     call = (
         None if way is Way.GO else _step(machine, frames[-1]) if way is Way.STEP else _finishing(frames.pop())
@@ -138,7 +161,7 @@ def _varies(machine: Machine, value: Variable) -> bool:
 
 
 def _step(machine: Machine, frame: Frame) -> Callable[[Emitter], str]:
-    """Take the next instruction out of the frame, as the text of a callable, its arguments and its keywords."""
+    """Take the next instruction out of the frame, as the text of a callable, its arguments and keywords."""
     op, arg, _, _ = frame.instructions[frame.pc]
     frame.pc += 1
     function: Variable
@@ -163,7 +186,7 @@ def _finishing(frame: Frame) -> Callable[[Emitter], str]:
     """The call that runs the rest of a frame natively."""
     generator, frame.generator = frame.generator, None
     if generator is None:
-        return lambda out: f"{out.constant(resume)}, ({frame_arguments(frame, out)}), {{}}"
+        return lambda out: f"*{out.constant(resuming_call)}({frame_arguments(frame, out)})"
     return lambda out: (
         f"{out.constant(advance if frame.signals_end else next)}, ({out.value(generator)},), {{}}"
     )

@@ -14,8 +14,8 @@ from typing import NamedTuple
 from graphlift_interpreter import reach
 from graphlift_interpreter.bytecode import Op
 from graphlift_interpreter.domain import Domain
-from graphlift_interpreter.frames import BASE, Frame
-from graphlift_interpreter.machine import Machine, Rewind
+from graphlift_interpreter.frames import BASE, Frame, Rewind
+from graphlift_interpreter.machine import Machine
 from graphlift_variables.base import Constant
 from graphlift_variables.classes import Class
 from graphlift_variables.errors import NEXT_ITERATION, TOO_LARGE, Declined, Unsupported

@@ -9,12 +9,14 @@ from typing import Any, NoReturn
 from graphlift_effects import Emitter
 from graphlift_interpreter.bytecode import call_site
 from graphlift_interpreter.frames import Frame
+from graphlift_interpreter.generators import Generator
+from graphlift_interpreter.inspection import PastFrame
 from graphlift_variables.base import NONE, Constant, Tracer, Variable
 from graphlift_variables.exceptions import CONTEXT, TRACEBACK, Error
 from graphlift_variables.identity import identical
 from graphlift_variables.instances import Instance
 
-_NEXT, _LINE = (types.TracebackType.__dict__[name] for name in ("tb_next", "tb_lineno"))
+_NEXT, _LINE, _FRAME = (vars(types.TracebackType)[name] for name in ("tb_next", "tb_lineno", "tb_frame"))
 
 
 def entry(following: Any, code: types.CodeType, line: int, namespace: dict[str, Any]) -> types.TracebackType:
@@ -23,17 +25,32 @@ def entry(following: Any, code: types.CodeType, line: int, namespace: dict[str, 
 
 
 class Traceback(Instance):
-    __slots__ = ("code", "home")
+    """Like a real one, it keeps the frame's variables alive, and so delays the closing of generators."""
+
+    __slots__ = ("code", "home", "slots")
 
     def __init__(self, tracer: Tracer, following: Variable, frame: Frame) -> None:
         super().__init__(tracer, types.TracebackType)
-        self.code, self.home = frame.program.code, frame.scope.real
+        self.code, self.home, self.slots = frame.program.code, frame.scope.real, frame.slots
         self.fields = {_NEXT: following, _LINE: Constant(frame.line)}
+
+    def field(self, descriptor: Any) -> Variable | None:
+        if descriptor is not _FRAME:
+            return super().field(descriptor)
+        frame = PastFrame(self.tracer, self.code, self.home, 0)
+        frame.entry = self
+        return frame
 
     def allocate(self, out: Emitter) -> str:
         following, line = (out.value(self.fields[field] or NONE) for field in (_NEXT, _LINE))
         place = f"{out.constant(self.code, 'code')}, {line}, {out.constant(self.home, 'namespace')}"
         return f"{out.constant(entry, 'traceback')}({following}, {place})"
+
+    def fill_payload(self, out: Emitter, name: str) -> None:
+        held = [value for value in self.slots if type(value) is Generator and value.needs_closing]
+        held = [value for value in held if not value.is_virtual]
+        if held:
+            out.line(f"{name}.tb_frame.f_locals['kwargs'].update(held=[{out.values(held)}])")
 
     def is_settable(self, descriptor: Any) -> bool:
         return False

@@ -1,4 +1,4 @@
-"""Which values of a point are expected to differ between calls. Everything starts constant; a change is learnt."""
+"""Which values of a point are expected to differ between calls. All start constant; a change is learnt."""
 
 from __future__ import annotations
 
@@ -48,8 +48,10 @@ class Expectations:
                 continue
 
     def _learn_sizes(self, guard: TensorMatches, tensor: object) -> None:
-        sizes = facts_of(tensor).sizes
-        if len(sizes) == len(guard.sizes):
-            for dim, (before, now) in enumerate(zip(guard.sizes, sizes, strict=True)):
-                if before != now:
-                    self.paths.add(guard.source.size(dim).path)
+        facts, source = facts_of(tensor), guard.source
+        if facts.plain and len(facts.sizes) == len(guard.sizes):
+            changed = [dim for dim, size in enumerate(guard.sizes) if size != facts.sizes[dim]]
+            self.paths.update(source.size(dim).path for dim in changed)
+            if not changed:  # Otherwise the strides most likely follow from the sizes.
+                moved = [dim for dim, stride in enumerate(guard.strides) if stride != facts.strides[dim]]
+                self.paths.update(source.stride(dim).path for dim in moved)

@@ -16,14 +16,17 @@ from graphlift_effects import Emitter
 from graphlift_variables import protocols
 from graphlift_variables.base import NONE, Call, Constant, Outcome, Raised, Tracer, Variable
 from graphlift_variables.calls import call
-from graphlift_variables.classes import Class, is_fixed
+from graphlift_variables.classes import Class, Module, is_fixed
 from graphlift_variables.errors import RAISES, UNMODELLED, Unsupported
 from graphlift_variables.functions import Function
 from graphlift_variables.instances import Instance, Method
 from graphlift_variables.polyfills import REAL_CLASSES
 from graphlift_variables.primitives import is_subtype, type_name
+from graphlift_variables.refusals import attribute_refusal, double_of
 
 Finder = Callable[[Tracer, Any, str], Outcome | None]
+SPECIAL_METHODS_CHANGED = object()
+"""The key, in a tracer's state, of the ids of the classes whose special methods are not the real ones'."""
 _GETATTRO, _SETATTRO = 58, 69
 _get_slot = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_int)(
     ("PyType_GetSlot", ctypes.pythonapi)
@@ -153,6 +156,8 @@ def find_attribute(tracer: Tracer, obj: Variable, name: str) -> Outcome | None:
     """`obj.name`. An AttributeError from C is raised, and one from Python comes out of the `Call`."""
     obj = obj.force()
     kind = obj.kind
+    if type(obj) is Constant and not is_fixed(kind):  # Its plug-in vouches that nothing about it changes.
+        return _find_elsewhere(tracer, obj, name)
     getattribute = tracer.lookup(kind, "__getattribute__")
     found: Outcome | None
     if type(getattribute) is Constant and getattribute.kind is types.WrapperDescriptorType:
@@ -196,8 +201,12 @@ def get_attribute(tracer: Tracer, obj: Variable, name: str) -> Outcome:
 def missing_attribute(tracer: Tracer, obj: Variable, name: str) -> Exception:
     if type(obj) is Class:
         subject = f"type object '{type_name(obj.real)}'"
-    elif is_subtype(obj.kind, types.ModuleType) or type(obj) is Method:
-        return Unsupported(RAISES, f"there is no attribute {name}")
+    elif type(obj) is Method and obj.kind is types.MethodType:
+        return missing_attribute(tracer, obj.function.force(), name)
+    elif type(obj) is Module:
+        if obj.kind is not types.ModuleType or "__getattr__" in vars(obj.real):
+            return Unsupported(RAISES, f"there is no attribute {name}")
+        return attribute_refusal(tracer, obj, getattr, obj.real, name)
     else:
         subject = f"'{type_name(REAL_CLASSES.get(obj.kind, obj.kind))}' object"
     raised = tracer.error(AttributeError, f"{subject} has no attribute '{name}'")
@@ -219,9 +228,11 @@ def store_generic(tracer: Tracer, obj: Variable, name: str, value: Variable | No
         return for_effect(tracer, special_call(tracer, found, method, *args))
     namespace = obj.namespace() if isinstance(obj, Instance) else None
     if namespace is None or (value is None and namespace.get(name) is None):
-        raise Unsupported(RAISES, f"the attribute {name} cannot be changed")
+        raise _refusal_to_store(tracer, obj, name, value is None, found is not None)
     if type(obj) is Class:
         namespace.store(name, value)
+        if name.startswith("__"):
+            tracer.state.setdefault(SPECIAL_METHODS_CHANGED, set()).add(id(obj.real))
         tracer.class_changed(obj)
         if value is None:
             tracer.write(type.__delattr__, obj, Constant(name))
@@ -232,6 +243,22 @@ def store_generic(tracer: Tracer, obj: Variable, name: str, value: Variable | No
     else:
         namespace.set(name, value)
     return NONE
+
+
+def _refusal_to_store(tracer: Tracer, obj: Variable, name: str, deletes: bool, in_class: bool) -> Exception:
+    if not isinstance(obj, (Instance, Constant)) or name.startswith("__"):
+        return Unsupported(RAISES, f"the attribute {name} cannot be changed")
+    if type(obj) is Class:
+        return attribute_refusal(tracer, obj, delattr, double_of(obj.real), name)
+    entries: dict[str, object] = {name: None} if in_class else {}
+    if isinstance(obj, Constant) or not obj.has_namespace():
+        entries["__slots__"] = ()
+    if any(type(tracer.lookup(obj.kind, hook)) is not Constant for hook in ("__setattr__", "__delattr__")):
+        entries["__setattr__"] = None
+    double = double_of(obj.kind, **entries)()
+    if deletes:
+        return attribute_refusal(tracer, obj, object.__delattr__, double, name)
+    return attribute_refusal(tracer, obj, object.__setattr__, double, name, None)
 
 
 @functools.cache

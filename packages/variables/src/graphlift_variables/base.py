@@ -232,5 +232,8 @@ class Tracer(Protocol):
     def handled_exception(self) -> Variable:
         """What `sys.exception()` gives in the traced program."""
 
+    def module_name(self) -> Variable:
+        """The `__name__` in the globals of the code being traced."""
+
     def call_atomic(self, function: Variable, *args: Variable) -> Variable:
         """Trace a call to its end. A break inside it becomes a break at the current instruction."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import inspect
 import types
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,12 +11,13 @@ from typing import Any
 from graphlift_variables import protocols
 from graphlift_variables.base import NO_KEYWORDS, Call, Constant, Outcome, Tracer, Variable
 from graphlift_variables.classes import Class, is_fixed
-from graphlift_variables.errors import OPAQUE_CALL, RAISES, Unsupported
+from graphlift_variables.errors import OPAQUE_CALL, RAISES, UNMODELLED, Unsupported
 from graphlift_variables.folding import fold
 from graphlift_variables.functions import Function
 from graphlift_variables.instances import Method
 from graphlift_variables.polyfills import POLYFILLS
 from graphlift_variables.primitives import is_subtype, type_name
+from graphlift_variables.refusals import check_signature
 from graphlift_variables.rulebook import Rule
 
 _INSTANCE_METHODS = (types.MethodDescriptorType, types.WrapperDescriptorType)
@@ -29,7 +32,7 @@ def call(tracer: Tracer, function: Variable, args: Arguments, kwargs: Keywords =
         function = function.force()
         outcome: Outcome | None
         if type(function) is Method:
-            function, args = function.function, (function.receiver, *args)
+            args, function = (function.receiver, *args), function.function
             continue
         if type(function) is Function:
             outcome = function.rule and by_rule(tracer, function.rule, args, kwargs)
@@ -65,6 +68,7 @@ def _call_c(tracer: Tracer, function: Any, args: Arguments, kwargs: Keywords) ->
         return outcome
     if not callable(function):
         raise tracer.error(TypeError, f"'{type_name(type(function))}' object is not callable")
+    check_signature(tracer, function, len(args), kwargs)
     raise Unsupported(OPAQUE_CALL, f"{describe(function)} is not written in Python")
 
 
@@ -74,8 +78,20 @@ def _call_known(tracer: Tracer, function: Any, args: Arguments, kwargs: Keywords
     if outcome is None:
         outcome = fold(tracer, function, args, kwargs)
     if outcome is None and type(function).__hash__ is not None and function in POLYFILLS:
+        if not _fits(POLYFILLS[function], len(args), *kwargs):
+            check_signature(tracer, function, len(args), kwargs)
+            raise Unsupported(UNMODELLED, f"{describe(function)} is called with these arguments")
         return Call(tracer.wrap(POLYFILLS[function]), args, kwargs)
     return outcome
+
+
+@functools.lru_cache(maxsize=4096)
+def _fits(polyfill: Any, count: int, *keywords: str) -> bool:
+    try:
+        inspect.signature(polyfill).bind(*[None] * count, **dict.fromkeys(keywords))
+    except TypeError:
+        return False
+    return True
 
 
 def _call_object(tracer: Tracer, function: Variable, args: Arguments, kwargs: Keywords) -> Outcome:
@@ -92,13 +108,15 @@ def _call_object(tracer: Tracer, function: Variable, args: Arguments, kwargs: Ke
 def call_class(tracer: Tracer, cls: Class, args: Arguments, kwargs: Keywords) -> Outcome:
     """What `type.__call__` does."""
     outcome = None
-    if cls.source is not None and cls.kind.__hash__ is type.__hash__:
+    metaclass: Any = cls.kind
+    if cls.source is not None and metaclass.__hash__ is object.__hash__:
         outcome = _call_known(tracer, cls.real, args, kwargs)
     if outcome is not None:
         return outcome
     allocator = tracer.lookup(cls.real, "__new__")
     is_opaque = is_fixed(cls.real) and type(allocator) is Constant and allocator.value not in POLYFILLS
     if is_opaque and tracer.rules.rule_for(allocator.constant()) is None:  # type: ignore[union-attr]
+        check_signature(tracer, cls.real, len(args), kwargs)
         raise Unsupported(OPAQUE_CALL, f"{describe(cls.real)} is not written in Python")
     return Call(tracer.wrap(protocols.construct), (cls, *args), kwargs)
 

@@ -1,6 +1,6 @@
 """Classes. One that existed is pinned by identity; a new one is a namespace over a real, empty shell.
 
-The shell gives a new class its layout, MRO and slot descriptors. It is never instantiated and never escapes.
+The shell gives a new class its layout, MRO and slot descriptors. It never escapes.
 """
 
 from __future__ import annotations
@@ -8,9 +8,11 @@ from __future__ import annotations
 from typing import Any
 
 from graphlift_effects import Emitter
+from graphlift_sources.reads import class_dict
 from graphlift_variables.base import Constant, Variable
 from graphlift_variables.instances import Instance
 from graphlift_variables.polyfills import REAL_CLASSES
+from graphlift_variables.protocols import ABC_INIT, new_class
 
 _IMMUTABLE_TYPE = 1 << 8
 _FLAGS = type.__dict__["__flags__"].__get__
@@ -18,7 +20,7 @@ _FLAGS = type.__dict__["__flags__"].__get__
 
 def is_fixed(cls: type) -> bool:
     """Whether the attributes of `cls` need no guards, because nothing changes them."""
-    return bool(_FLAGS(cls) & _IMMUTABLE_TYPE) or cls in REAL_CLASSES
+    return bool(_FLAGS(cls) & _IMMUTABLE_TYPE) or (type(cls) is type and cls in REAL_CLASSES)
 
 
 class Class(Instance):
@@ -43,18 +45,31 @@ class Class(Instance):
         return out.constant(self.real) if is_fixed(self.real) else super().create(out)
 
     def allocate(self, out: Emitter) -> str:
-        skeleton = out.constant(self.skeleton, "skeleton")
-        return f"type.__new__({self.class_name(out)}, {self.real.__name__!r}, {out.value(self.bases)}, {skeleton})"
+        arguments = (
+            f"{self.real.__name__!r}, {out.value(self.bases)}, {out.constant(self.skeleton, 'skeleton')}"
+        )
+        make = _new_abstract_class if "_abc_impl" in vars(self.real) else new_class
+        return f"{out.constant(make)}({self.class_name(out)}, {arguments})"
+
+    def dict_expression(self, out: Emitter) -> str:
+        return f"{out.constant(class_dict)}({out.value(self)})"
 
     def fill(self, out: Emitter, name: str) -> None:
         if self.source is not None:
             return
         made = vars(self.real)
-        for key in made.keys() - self.attributes.entries.keys():
+        for key in made.keys() - self.attributes.entries.keys() - {"_abc_impl"}:
             out.line(f"type.__delattr__({name}, {key!r})")
         for key, value in self.attributes.entries.items():
-            if not (type(value) is Constant and key in made and made[key] is value.value):
+            is_shells = type(value) is Constant and key in made and made[key] is value.value
+            if not is_shells or key == "__abstractmethods__":
                 out.line(f"type.__setattr__({name}, {key!r}, {out.value(value)})")
+
+
+def _new_abstract_class(*arguments: Any) -> Any:
+    cls = new_class(*arguments)
+    ABC_INIT(cls)
+    return cls
 
 
 class Module(Instance):

@@ -32,9 +32,7 @@ _CONVERSIONS = "abs ascii bin bytes chr complex divmod float format hex int oct 
 
 PYTHON.fold(*(getattr(builtins, name) for name in _CONVERSIONS.split()))
 PYTHON.fold(*(each for module in (math, cmath) for each in vars(module).values() if callable(each)))
-PYTHON.fold(
-    str.maketrans, bytes.maketrans, sys.intern, type.__repr__, type.__or__, type.__ror__, slice.indices
-)
+PYTHON.fold(str.maketrans, bytes.maketrans, sys.intern, type.__or__, type.__ror__, slice.indices)
 
 
 def fold(

@@ -1,4 +1,4 @@
-"""Everything that one trace knows about objects: their variables, the guards on them, and the writes to them."""
+"""All that one trace knows about objects: their variables, the guards on them, and the writes to them."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from graphlift_guards import Absent, Distinct, Equals, Guard, Holds, Is, IsNot, 
 from graphlift_sources import Source
 from graphlift_variables.base import NONE, Constant, Lazy, Raised, Variable
 from graphlift_variables.classes import Class, is_fixed
-from graphlift_variables.errors import RAISES, UNMODELLED, Unsupported, check_size
+from graphlift_variables.errors import RAISES, UNMODELLED, Declined, Unsupported, check_size
 from graphlift_variables.exceptions import new_error
 from graphlift_variables.instances import Instance
 from graphlift_variables.keys import is_simple
@@ -138,8 +138,10 @@ class Heap:
             return new_list(self, items) if kind is list else new_tuple(self, items, kind)
         if kind is dict and all(map(is_simple, value)):
             return new_dict(self, {key: self.adopt(item) for key, item in value.items()})
-        if kind is set or kind is frozenset:
-            return new_set(self, value, kind)
+        if kind is frozenset:
+            return new_set(self, value, kind, frozenset, Constant(value))
+        if kind is set:
+            return new_set(self, set(value), kind, set, Constant(value))
         if is_pinned(value):
             return self.wrap(value)
         raise Unsupported(UNMODELLED, f"the result is a {kind.__name__}")
@@ -226,6 +228,9 @@ class Heap:
     def handled_exception(self) -> Variable:
         return NONE
 
+    def module_name(self) -> Variable:
+        raise Declined(UNMODELLED, "there is no calling module")
+
     def call_atomic(self, function: Variable, *args: Variable) -> Variable:
         raise Unsupported(UNMODELLED, "a call of Python code needs an interpreter")
 
@@ -249,7 +254,7 @@ class Heap:
         return [*unique.values(), *needed.values(), *self._distinctness()]
 
     def _distinctness(self) -> list[Guard]:
-        """Objects that were written to or compared must stay distinct from those they could be confused with."""
+        """What was written to or compared must stay distinct from all that it could be confused with."""
         groups: dict[int, dict[int, Any]] = {}
         for key, variable in (self._written | self._apart).items():
             if not isinstance(variable, Class):

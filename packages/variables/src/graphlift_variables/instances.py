@@ -13,18 +13,13 @@ from typing import Any
 from graphlift_effects import CannotEmit, Emitter
 from graphlift_guards import Absent, Present
 from graphlift_sources import Missing, Source
+from graphlift_sources.reads import instance_dict
 from graphlift_variables.base import Constant, Tracer, Variable
 from graphlift_variables.polyfills import REAL_CLASSES
 from graphlift_variables.primitives import class_lookup
 
 CELL_CONTENTS = types.CellType.__dict__["cell_contents"]
 _DICT_OFFSET = type.__dict__["__dictoffset__"].__get__
-
-
-def instance_dict(obj: object) -> dict[str, Any]:
-    """The real `__dict__`, whatever the class does to attribute access."""
-    namespace: dict[str, Any] = object.__getattribute__(obj, "__dict__")
-    return namespace
 
 
 def set_field(obj: object, owner: type, name: str, value: object) -> None:
@@ -58,6 +53,9 @@ class Instance(Variable):
                 source = self.source.instance_dict()
                 self.attributes = self.tracer.resolve(source, source.get(self.real))
         return self.attributes
+
+    def dict_expression(self, out: Emitter) -> str:
+        return f"{out.constant(instance_dict)}({out.value(self)})"
 
     def notices(self, writer: Any) -> bool:
         """Whether the trace would have gone otherwise, had this been the same object as `writer`."""

@@ -12,7 +12,7 @@ from graphlift_variables.errors import NEXT_ITERATION, Unsupported
 from graphlift_variables.instances import Instance, read
 from graphlift_variables.sequences import Deque, List
 
-LIST_ITERATOR = type(iter([]))
+LIST_ITERATOR: type = type(iter([]))
 RESUMABLE_ITERATORS = (LIST_ITERATOR, type(iter(())), type(iter(range(0))))
 _DONE: Any = object()
 

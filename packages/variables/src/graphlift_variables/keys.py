@@ -13,9 +13,10 @@ from graphlift_effects import Emitter
 from graphlift_guards import Is
 from graphlift_variables.base import Constant, Tracer, Variable
 from graphlift_variables.classes import Class, Module
-from graphlift_variables.errors import UNKNOWN_VALUE, UNMODELLED, Unsupported
+from graphlift_variables.errors import RAISES, UNKNOWN_VALUE, UNMODELLED, Unsupported
 from graphlift_variables.instances import Instance
 from graphlift_variables.numbers import Number
+from graphlift_variables.polyfills.versions import SINCE_3_14
 from graphlift_variables.protocols import equal_keys
 from graphlift_variables.sequences import Tuple
 
@@ -67,14 +68,20 @@ class UserKey:
 
     def __init__(self, tracer: Tracer, variable: Variable) -> None:
         self.tracer, self.variable = tracer, variable
-        self.hashed = tracer.call_atomic(Constant(hash), variable).force()
+        self.hashed = self._ask(Constant(hash)).force()
+
+    def _ask(self, function: Variable, *others: Variable) -> Variable:
+        writes = len(self.tracer.journal)
+        answer = self.tracer.call_atomic(function, self.variable, *others)
+        if len(self.tracer.journal) != writes:  # The real table would ask again.
+            raise Unsupported(UNMODELLED, f"hashing or comparing a {self.variable.kind.__name__} has effects")
+        return answer
 
     def __hash__(self) -> int:
         return hash(self.hashed if type(self.hashed) is Address else self.hashed.constant())
 
     def __eq__(self, other: object) -> bool:
-        equal = self.tracer.wrap(equal_keys)
-        return bool(self.tracer.call_atomic(equal, self.variable, variable_of(self.tracer, other)).constant())
+        return bool(self._ask(self.tracer.wrap(equal_keys), variable_of(self.tracer, other)).constant())
 
 
 def key_of(tracer: Tracer, variable: Variable) -> Any:
@@ -91,19 +98,34 @@ def key_of(tracer: Tracer, variable: Variable) -> Any:
         return variable
     hasher = tracer.lookup(variable.kind, "__hash__")
     assert hasher is not None
-    if variable.is_array or hasher.is_singleton(object.__hash__):
+    if variable.is_array or (
+        hasher.is_singleton(object.__hash__) and _inherits_equality(tracer, variable, object)
+    ):
         if isinstance(variable, (Class, Module)) and variable.source is not None:
             return variable.real
         tracer.tell_apart(variable)
         return variable
-    if type(variable) is Tuple and hasher.is_singleton(tuple.__hash__):
+    if (
+        type(variable) is Tuple
+        and hasher.is_singleton(tuple.__hash__)
+        and _inherits_equality(tracer, variable, tuple)
+    ):
         parts = tuple([key_of(tracer, item) for item in variable.items])
         if variable.kind is tuple and all(map(is_plain, parts)):
             return parts
         return _standing_for(TupleKey(parts), variable)
-    if hasher.is_singleton(frozenset.__hash__):
+    if hasher.is_singleton(frozenset.__hash__) and _inherits_equality(tracer, variable, frozenset):
         return _standing_for(FrozenKey(variable.members), variable)  # type: ignore[attr-defined]
+    if hasher.is_singleton(None) and SINCE_3_14:
+        raise Unsupported(RAISES, f"a {variable.kind.__name__} cannot be hashed")
     return UserKey(tracer, variable)
+
+
+def _inherits_equality(tracer: Tracer, variable: Variable, base: type) -> bool:
+    if variable.kind is base:
+        return True
+    found = tracer.lookup(variable.kind, "__eq__")
+    return found is not None and found.is_singleton(base.__eq__)
 
 
 def _standing_for(key: TupleKey | FrozenKey, variable: Variable) -> Any:

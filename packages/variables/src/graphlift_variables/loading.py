@@ -28,7 +28,7 @@ from graphlift_variables.sets import Set
 
 C_METHODS = (types.MethodDescriptorType, types.WrapperDescriptorType, types.ClassMethodDescriptorType)
 C_FIELDS = (types.GetSetDescriptorType, types.MemberDescriptorType)
-TUPLE_GETTER: type = type(collections.namedtuple("Pair", "first").first)
+TUPLE_GETTER: type = type(vars(collections.namedtuple("Pair", "first"))["first"])
 EXACT_VALUE: dict[type, Any] = {
     int: int.__int__,
     float: float.__float__,
@@ -62,7 +62,7 @@ def _unbound(method: Any) -> Any:
         (*receiver.__mro__, *type(receiver).__mro__) if isinstance(receiver, type) else type(receiver).__mro__
     )
     for owner in owners:
-        descriptor = owner.__dict__.get(method.__name__)
+        descriptor: Any = owner.__dict__.get(method.__name__)
         if type(descriptor) is types.ClassMethodDescriptorType:
             if isinstance(receiver, type) and descriptor.__get__(None, receiver) == method:
                 return descriptor

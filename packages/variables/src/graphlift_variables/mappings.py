@@ -15,7 +15,7 @@ from graphlift_guards import Absent, KeyOrder, Length, Present
 from graphlift_sources import Source
 from graphlift_variables.base import Lazy, Tracer, Variable
 from graphlift_variables.errors import check_size
-from graphlift_variables.instances import Instance, instance_dict
+from graphlift_variables.instances import Instance
 from graphlift_variables.keys import Address, UserKey, emit_keys, is_plain, is_simple, key_of, variable_of
 
 _UNKNOWN: Any = object()
@@ -151,12 +151,8 @@ class Dict(Instance):
 
     def allocate(self, out: Emitter) -> str:
         if self.owner is not None:
-            return self.owner_dict(out, self.owner)
+            return self.owner.dict_expression(out)
         return "{}" if self.kind is dict else super().allocate(out)
-
-    @staticmethod
-    def owner_dict(out: Emitter, owner: Instance) -> str:
-        return f"{out.constant(instance_dict)}({out.value(owner)})"
 
     def display(self, out: Emitter) -> str:
         keys = emit_keys(self.tracer, out, self.entries)

@@ -1,4 +1,4 @@
-"""Tuples, lists, deques and slices. A payload is a real container of variables, with CPython's own methods."""
+"""Tuples, lists, deques and slices. A payload is a real container of variables, with CPython's methods."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from graphlift_effects import Emitter
 from graphlift_guards import Length
 from graphlift_sources import Source
 from graphlift_variables.base import NONE, Constant, Tracer, Variable
-from graphlift_variables.errors import check_size
+from graphlift_variables.errors import UNROLL_LIMIT, check_size
 from graphlift_variables.instances import Instance
 
 MAXLEN = deque.__dict__["maxlen"]
@@ -176,10 +176,26 @@ def new_list(tracer: Tracer, items: list[Variable], kind: type = list) -> List:
     return made
 
 
-def exact_items(variable: Variable) -> Any:
-    """The items of a list or tuple that iterates as the built-in ones do, or None."""
+def _numbers(numbers: range) -> list[Variable]:
+    check_size(len(numbers[: UNROLL_LIMIT + 1]), "the start of this range")
+    return list(map(Constant, numbers))
+
+
+def known_values(variable: Variable) -> Any:
+    """A plain list or tuple as a real one, if it is known to hold only ints and strings. Else None."""
     if type(variable) is not List and type(variable) is not Tuple:
         return None
+    if variable.kind is not variable.storage or variable.loaded is None:
+        return None
+    items = [item.peek() for item in variable.loaded]
+    values = [item.value for item in items if type(item) is Constant and item.kind in (int, str)]
+    return variable.storage(values) if len(values) == len(items) else None
+
+
+def exact_items(variable: Variable) -> Any:
+    """The items of a range, or of a list or tuple that iterates as the built-in ones do, or None."""
+    if type(variable) is not List and type(variable) is not Tuple:
+        return _numbers(variable.value) if type(variable) is Constant and variable.kind is range else None
     if variable.kind is not variable.storage:
         iterate = variable.tracer.lookup(variable.kind, "__iter__")
         if iterate is None or not iterate.is_singleton(variable.storage.__iter__):

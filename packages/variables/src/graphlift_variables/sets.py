@@ -1,25 +1,35 @@
-"""Sets and frozensets. The payload is a real set of keys, so it iterates in CPython's order."""
+"""Sets and frozensets. The payload is a real set of keys, so it iterates in CPython's order.
+
+That order depends on everything that was ever done to a set, so a new one is rebuilt by doing it all again.
+"""
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Sequence
+import weakref
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from graphlift_effects import Emitter
+from graphlift_effects import CannotEmit, Emitter
 from graphlift_guards import Absent, Length, Present
 from graphlift_sources import Source
 from graphlift_variables.base import Tracer, Variable
 from graphlift_variables.errors import UNMODELLED, Unsupported, check_size
 from graphlift_variables.instances import Instance
-from graphlift_variables.keys import Address, emit_keys, is_plain, is_simple, key_of
-
-_MOST_ORDERS_TRIED = 720
+from graphlift_variables.keys import Address, is_plain, is_simple, key_of
 
 
 class Set(Instance):
-    __slots__ = ("loaded", "order", "order_is_known", "reshapes", "storage")
-    allocator = staticmethod(set.__new__)
+    __slots__ = (
+        "__weakref__",
+        "derived",
+        "history",
+        "loaded",
+        "order",
+        "order_is_known",
+        "replayed",
+        "reshapes",
+        "storage",
+    )
 
     def __init__(self, tracer: Tracer, kind: type, source: Source | None = None, real: Any = None) -> None:
         super().__init__(tracer, kind, source, real)
@@ -29,6 +39,12 @@ class Set(Instance):
         """How an existing set iterates. Its table cannot be copied, so a write makes the order unknown."""
         self.order_is_known = True
         self.reshapes = 0
+        self.history: list[tuple[Any, Sequence[Variable]]] = []
+        """The call that made a new set, then the methods that changed it, with their arguments."""
+        self.derived: list[weakref.ref[Set]] = []
+        """The new sets whose histories name this existing one as it is now."""
+        self.replayed: tuple[Emitter | None, int] = (None, 0)
+        """How many writes to an existing set that emitter has replayed."""
 
     @property
     def members(self) -> Any:
@@ -47,12 +63,48 @@ class Set(Instance):
     def size(self) -> int:
         return len(self.members)
 
-    def writable(self) -> Any:
+    def change(self, method: Any, keys: Sequence[Any], operands: Sequence[Variable]) -> Any:
+        """Call `method` on the payload with `keys` now, and on the real set with `operands` later."""
         if self.members is self.real:
             self.loaded = set(self.real)
+        result = self.tracer.natively(method, self.loaded, *keys)
         self.order, self.order_is_known = None, self.order_is_known and self.source is None
         self.reshapes += 1
-        return self.loaded
+        if self.source is None:
+            self.remember(method, operands)
+        else:
+            self._write(method, operands)
+        return result
+
+    def _write(self, method: Any, operands: Sequence[Variable]) -> None:
+        derived, self.derived = [made for each in self.derived if (made := each())], []
+        version = self.reshapes
+
+        def build_derived(out: Emitter) -> None:
+            out.values(derived)
+            out.settle()
+
+        self.tracer.journal.record(_OnReplay(build_derived))
+        self.tracer.write(method, self, *operands)
+        self.tracer.journal.record(_OnReplay(lambda out: setattr(self, "replayed", (out, version))))
+
+    def remember(self, function: Any, operands: Sequence[Variable]) -> None:
+        self.history.append((function, operands))
+        for operand in operands:
+            if type(operand) is _AsItWas:
+                operand.original.derived.append(weakref.ref(self))
+
+    def snapshot(self) -> Variable:
+        """What rebuilds it as it is now, whatever happens to it later."""
+        if self.storage is frozenset:
+            return self
+        if self.source is not None:
+            return _AsItWas(self)
+        copy = Set(self.tracer, self.kind)
+        copy.born = self.born
+        for function, operands in self.history:
+            copy.remember(function, [copy if operand is self else operand for operand in operands])
+        return copy
 
     def key(self, variable: Variable) -> Any:
         key = key_of(self.tracer, variable)
@@ -70,7 +122,7 @@ class Set(Instance):
         members = self.members
         if len(members) > 1:
             if not self.order_is_known:
-                raise Unsupported(UNMODELLED, "the order of a set that was passed in and then changed")
+                raise Unsupported(UNMODELLED, "the order of a set that is made from one that was passed in")
             if self.order is None:
                 self.tracer.limit_to_process("it depends on the order of a set")
         return members if self.order is None or members is self.real else self.order
@@ -84,29 +136,50 @@ class Set(Instance):
         self.in_order()
         return self.members
 
-    def _display(self, out: Emitter) -> str:
-        return f"[{', '.join(emit_keys(self.tracer, out, _insertion_order(list(self.loaded))))}]"
-
     def allocate(self, out: Emitter) -> str:
-        if self.storage is set:
-            return super().allocate(out)
-        return f"frozenset.__new__({self.class_name(out)}, {self._display(out)})"
+        function, operands = self.history[0]
+        arguments = out.values(operands)
+        if function is not set.__new__:
+            out.settle()  # Keys must be complete to be hashed.
+        return f"{out.constant(function)}({arguments})"
 
     def fill_payload(self, out: Emitter, name: str) -> None:
-        if self.storage is set and self.loaded:
-            out.line(f"set.update({name}, {self._display(out)})")
+        for method, operands in self.history[1:]:
+            arguments = out.values([self, *operands])
+            out.settle()
+            out.line(f"{out.constant(method)}({arguments})")
 
 
-def _insertion_order(keys: list[Any]) -> Sequence[Any]:
-    """An order of insertion that makes a new set iterate as `keys`, if one is found."""
-    if all(map(is_plain, keys)):
-        for order in itertools.islice(itertools.permutations(keys), _MOST_ORDERS_TRIED):
-            if list(set(order)) == keys:
-                return order
-    return keys
+class _AsItWas(Instance):
+    """An existing set, between the same two writes as when this was made."""
+
+    __slots__ = ("original", "version")
+
+    def __init__(self, original: Set) -> None:
+        super().__init__(original.tracer, original.kind)
+        self.original, self.version = original, original.reshapes
+
+    def create(self, out: Emitter) -> str:
+        emitter, version = self.original.replayed
+        if self.version != (version if emitter is out else 0):
+            raise CannotEmit(self, "a set is made from another that changes before and after")
+        return out.value(self.original)
 
 
-def new_set(tracer: Tracer, members: Any, kind: type) -> Set:
+class _OnReplay:
+    def __init__(self, action: Callable[[Emitter], None]) -> None:
+        self.action = action
+
+    def undo(self) -> None:
+        """Nothing was done."""
+
+    def replay(self, out: Emitter) -> None:
+        self.action(out)
+
+
+def new_set(tracer: Tracer, members: Any, kind: type, function: Any, *operands: Variable) -> Set:
+    """The set that `function(*operands)` makes."""
     made = Set(tracer, kind)
     made.loaded = members
+    made.remember(function, operands)
     return made

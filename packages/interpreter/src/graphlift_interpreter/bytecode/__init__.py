@@ -4,7 +4,7 @@ from graphlift_interpreter.bytecode.decoder import decode
 from graphlift_interpreter.bytecode.flow import live_slots, loop_headers
 from graphlift_interpreter.bytecode.instructions import Handler, Instruction, Op, Program
 from graphlift_interpreter.bytecode.native import SUPPORTED
-from graphlift_interpreter.bytecode.resuming import resume, resume_generator
+from graphlift_interpreter.bytecode.resuming import resume, resume_generator, resuming_call
 from graphlift_interpreter.bytecode.stubs import call_site
 
 __all__ = [
@@ -19,4 +19,5 @@ __all__ = [
     "loop_headers",
     "resume",
     "resume_generator",
+    "resuming_call",
 ]

@@ -50,6 +50,14 @@ def resume(
     return function(*arguments, **keywords)
 
 
+def resuming_call(
+    program: Program, pc: int, globals: dict[str, Any], slots: list[Any], stack: list[Any]
+) -> tuple[FunctionType, tuple[None, ...], dict[str, None]]:
+    """The call that does what `resume` does for a function, with no frame between it and its caller."""
+    code, closure = _prepare(program, _make_cells(program, pc, slots), slots, stack, None, None)
+    return _bind(code, globals, closure)
+
+
 def resume_generator(
     program: Program,
     pc: int,

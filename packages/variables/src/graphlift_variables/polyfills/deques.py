@@ -18,7 +18,7 @@ __graphlift_polyfill__ = True
 @replaces(deque.__init__)
 def init(self: Any, /, iterable: Any = MISSING, maxlen: Any = None) -> None:
     if type(iterable) is tuple and not iterable:
-        untraceable("this maxlen of a deque")
+        untraceable("initializing a deque again, or with this maxlen")
     deque.__init__(self, (), maxlen)
     if iterable is not MISSING:
         extend(self, iterable)
@@ -40,6 +40,20 @@ def extend_left(self: Any, iterable: Any, /) -> None:
 def iadd(self: Any, iterable: Any, /) -> Any:
     extend(self, iterable)
     return self
+
+
+@replaces(deque.__add__)
+def add(self: Any, other: Any, /) -> Any:
+    if type(self) is not deque or not is_subtype(type(other), deque):
+        return untraceable("concatenating a subclass of deque, or something else")
+    return iadd(deque.copy(self), other)
+
+
+@replaces(deque.__mul__, deque.__rmul__)
+def repeat(self: Any, count: Any, /) -> Any:
+    if type(self) is not deque or type(count) is not int:
+        return untraceable("repeating a subclass of deque")
+    return deque.__imul__(deque.copy(self), count)
 
 
 @replaces(deque.__contains__)

@@ -38,6 +38,13 @@ class SequenceIterator:
                 return item
         raise StopIteration
 
+    def __length_hint__(self) -> Any:
+        if self.sequence is MISSING:
+            return 0
+        if class_lookup(type(self.sequence), "__len__") is MISSING:
+            return NotImplemented
+        return max(len(self.sequence) - self.position, 0)
+
 
 @stands_in_for(type(iter(int, 0)))
 class CallableIterator:
@@ -82,7 +89,13 @@ class ReversedSequence:
             else:
                 self.position = position - 1
                 return item
+        self.sequence = MISSING
         raise StopIteration
+
+    def __length_hint__(self) -> Any:
+        if self.sequence is MISSING:
+            return 0
+        return 0 if len(self.sequence) <= self.position else self.position + 1
 
 
 def _is_sequence(cls: type) -> bool:

@@ -52,6 +52,11 @@ class Repeat(Stream):
             self.remaining = (self.remaining[0] - 1,)
         return self.item
 
+    def __length_hint__(self) -> Any:
+        if not self.remaining:
+            raise TypeError("len() of unsized object")
+        return max(self.remaining[0], 0)
+
 
 @stands_in_for(itertools.cycle)
 class Cycle(Stream):

@@ -2,20 +2,32 @@
 
 from __future__ import annotations
 
-import _abc
 import abc
 import types
+from collections.abc import Iterable
 from typing import Any
 
 from graphlift_guards import Equals
 from graphlift_sources import Probe
 from graphlift_variables import primitives, protocols
-from graphlift_variables.attributes import Super, has_generic_lookup
-from graphlift_variables.base import ABSENT, FALSE, NONE, TRUE, Constant, Outcome, Tracer, Variable, boolean
+from graphlift_variables.attributes import SPECIAL_METHODS_CHANGED, Super, has_generic_lookup
+from graphlift_variables.base import (
+    ABSENT,
+    FALSE,
+    NONE,
+    NOT_IMPLEMENTED,
+    TRUE,
+    Call,
+    Constant,
+    Outcome,
+    Tracer,
+    Variable,
+    boolean,
+)
 from graphlift_variables.calls import call_class
 from graphlift_variables.classes import Class
-from graphlift_variables.errors import UNMODELLED, Declined
-from graphlift_variables.instances import CELL_CONTENTS, Instance
+from graphlift_variables.errors import UNMODELLED, Declined, Unsupported
+from graphlift_variables.instances import CELL_CONTENTS, Cell
 from graphlift_variables.mappings import Dict, new_dict
 from graphlift_variables.polyfills import REAL_CLASSES
 from graphlift_variables.rulebook import PYTHON
@@ -24,7 +36,8 @@ from graphlift_variables.sequences import Tuple, new_tuple
 
 _CLASS = object.__dict__["__class__"]
 _INSTANCE_CHECK = type.__dict__["__instancecheck__"]
-_NEEDED_BY_SHELL = ("__module__", "__qualname__", "__doc__", "__slots__", "__firstlineno__")
+_SHOWN_BY_SHELL = ("__module__", "__doc__")
+_STORED_AS_GIVEN = frozenset({*_SHOWN_BY_SHELL, "__qualname__", "__annotations__", "__type_params__"})
 _IMPLICIT = {"__new__": staticmethod, "__init_subclass__": classmethod, "__class_getitem__": classmethod}
 _SET_LATER = Ellipsis
 
@@ -82,17 +95,51 @@ def _isinstance(tracer: Tracer, obj: Variable, classes: Variable, /) -> Variable
     return FALSE if _tells_its_class(tracer, kind) else None
 
 
-@PYTHON.call(_abc._abc_subclasscheck)
-def _is_abstract_subclass(tracer: Tracer, cls: Variable, subclass: Variable, /) -> Variable | None:
+@PYTHON.call(protocols.ABC_SUBCLASS_CHECK)
+def _abstract_subclass_check(tracer: Tracer, cls: Variable, subclass: Variable, /) -> Outcome | None:
     cls, subclass = cls.force(), subclass.force()
-    if type(cls) is not Class or type(subclass) is not Class or cls.source is None:
+    if type(cls) is not Class or type(subclass) is not Class:
         return None
-    answer = tracer.natively(_abc._abc_subclasscheck, cls.real, _real(subclass.real))
+    if cls.source is None:
+        return Call(tracer.wrap(protocols.new_abc_subclass_check), (cls, subclass))
+    return _is_abstract_subclass(tracer, cls, subclass)
+
+
+def _is_abstract_subclass(tracer: Tracer, cls: Class, subclass: Any) -> Variable:
+    real, changed = _real(subclass.real), tracer.state.get(SPECIAL_METHODS_CHANGED)
+    if changed and not changed.isdisjoint(map(id, tracer.mro(real))):
+        if derives(tracer, real, cls.real):
+            return TRUE
+        raise Unsupported(UNMODELLED, f"{real.__name__} has just been given special methods")
+    assert cls.source is not None
+    answer = tracer.natively(protocols.ABC_SUBCLASS_CHECK, cls.real, real)
     if subclass.source is None:
         tracer.require(Equals(Probe(abc.get_cache_token), abc.get_cache_token()))
     else:
-        tracer.require(Equals(cls.source.query(_abc._abc_subclasscheck, _real(subclass.real)), answer))
+        tracer.require(Equals(cls.source.query(protocols.ABC_SUBCLASS_CHECK, real), answer))
     return boolean(answer)
+
+
+@PYTHON.call(protocols.declare_abstract)
+def _declare_abstract(tracer: Tracer, cls: Any, names: Any) -> Variable:
+    cls, names = cls.force(), names.force()
+    if cls.source is not None or cls.attributes.get("__subclasshook__") is not None:
+        raise Declined(UNMODELLED, "an abstract class that exists already, or has a subclass hook")
+    protocols.ABC_INIT(cls.real)
+    type.__setattr__(cls.real, "__abstractmethods__", names.members)
+    cls.attributes.store("__abstractmethods__", names)
+    tracer.class_changed(cls)
+    return NONE
+
+
+@PYTHON.call(type.__repr__)
+def _class_text(tracer: Tracer, cls: Class, /) -> Variable:
+    return Constant(type.__repr__(_real(cls.real)))
+
+
+@PYTHON.call(vars(object)["__subclasshook__"])
+def _no_opinion(tracer: Tracer, cls: Variable, subclass: Variable, /) -> Variable:
+    return NOT_IMPLEMENTED
 
 
 @PYTHON.call(type.__dict__["__call__"])
@@ -110,9 +157,15 @@ def _new_super(tracer: Tracer, after: Variable, receiver: Variable, /) -> Variab
     return Super(after, receiver, receiver.kind) if derives(tracer, receiver.kind, after.real) else None
 
 
-@PYTHON.call(type.__init__, object.__dict__["__init_subclass__"])
-def _nothing_to_do(tracer: Tracer, cls: Variable, /, *args: Variable) -> Variable | None:
-    return NONE if len(args) in (0, 3) else None
+@PYTHON.call(type.__init__)
+def _init_class(tracer: Tracer, cls: Variable, /, *args: Variable, **kwargs: Variable) -> Variable | None:
+    return NONE if len(args) == 3 else None
+
+
+@PYTHON.call(vars(object)["__init_subclass__"])
+def _init_subclass(tracer: Tracer, cls: Any, /, **kwargs: Variable) -> Variable:
+    tracer.natively(vars(object)["__init_subclass__"], cls.force().real, **dict.fromkeys(kwargs))
+    return NONE
 
 
 @PYTHON.call(type.__dict__["__prepare__"])
@@ -136,7 +189,7 @@ def _generic_alias(method: Any) -> Any:
 @PYTHON.call(protocols.new_class)
 def _new_class(tracer: Tracer, metaclass: Any, name: Any, bases: Any, namespace: Any) -> Variable:
     metaclass, bases, namespace = metaclass.force(), bases.force(), namespace.force()
-    parents = [base.force() for base in bases.items] if type(bases) is Tuple else [NONE]
+    parents: list[Any] = [base.force() for base in bases.items] if type(bases) is Tuple else [NONE]
     if (
         name.kind is not str
         or type(namespace) is not Dict
@@ -144,17 +197,17 @@ def _new_class(tracer: Tracer, metaclass: Any, name: Any, bases: Any, namespace:
     ):
         raise Declined(UNMODELLED, "these arguments of type()")
     entries = dict(namespace.load())
-    cell = entries.pop("__classcell__", None)
-    if (
-        "__classdictcell__" in entries
-        or "__module__" not in entries
-        or any(type(key) is not str for key in entries)
+    cells: list[Any] = [entries.pop(key, NONE).force() for key in ("__classcell__", "__classdictcell__")]
+    if any(type(key) is not str for key in entries) or any(
+        cell is not NONE and type(cell) is not Cell for cell in cells
     ):
         raise Declined(UNMODELLED, "a class whose namespace is not a plain class body's")
-    _check_no_hooks(tracer, metaclass.real, [parent.real for parent in parents])
+    if "__module__" not in entries:
+        entries["__module__"] = tracer.module_name()
+    _check_no_hooks(tracer, metaclass.real, [parent.real for parent in parents], entries)
     skeleton = {key: _placeholder(key, value) for key, value in entries.items()}
     real_bases = tuple(parent.real for parent in parents)
-    shell = tracer.natively(type.__new__, metaclass.real, name.constant(), real_bases, skeleton)
+    shell = tracer.natively(protocols.new_class, metaclass.real, name.constant(), real_bases, skeleton)
     made = Class(tracer, type(shell), None, shell)
     made.bases, made.skeleton = new_tuple(tracer, parents), skeleton
     for key in _IMPLICIT.keys() & entries.keys():
@@ -162,25 +215,31 @@ def _new_class(tracer: Tracer, metaclass: Any, name: Any, bases: Any, namespace:
     made.attributes = new_dict(
         tracer, {key: entries.get(key) or tracer.wrap(own) for key, own in vars(shell).items()}
     )
+    made.attributes.owner = made
     tracer.class_changed(made)
-    if cell is not None and isinstance(cell := cell.force(), Instance):
-        cell.set_field(CELL_CONTENTS, made)
+    for cell, contents in zip(cells, (made, made.attributes), strict=True):
+        if cell is not NONE:
+            cell.set_field(CELL_CONTENTS, contents)
     return made
 
 
 def _placeholder(key: str, value: Variable) -> object:
     """Abstract base classes look for a method's name, and take None to mean that there is none."""
-    if key in _NEEDED_BY_SHELL:
+    if key in ("__qualname__", "__slots__") or (key in _SHOWN_BY_SHELL and value.kind is str):
         return value.constant()
+    if key == "__subclasshook__":  # The abstract classes above it ask the shell too.
+        return vars(object)[key]
     return None if value.is_singleton(None) else _SET_LATER
 
 
-def _check_no_hooks(tracer: Tracer, metaclass: type, bases: list[type]) -> None:
-    """Making the shell, and the class at run time, must not run user code."""
-    hooks = [(base, "__init_subclass__", object) for base in bases] + [(metaclass, "mro", type)]
-    for cls, name, owner in hooks:
-        found = tracer.lookup(cls, name)
-        if found is None or not found.is_singleton(owner.__dict__[name]):
-            raise Declined(UNMODELLED, f"{cls.__name__} defines {name}")
+def _check_no_hooks(tracer: Tracer, metaclass: type, bases: list[type], names: Iterable[str]) -> None:
+    """Making the shell, and making and filling the class at run time, must not run user code."""
+    mro = tracer.lookup(metaclass, "mro")
+    if mro is None or not mro.is_singleton(type.mro):
+        raise Declined(UNMODELLED, f"{metaclass.__name__} defines mro")
+    for name in names:
+        found = None if name in _STORED_AS_GIVEN else tracer.lookup(metaclass, name)
+        if found is not None and tracer.lookup(found.kind, "__set__") is not None:
+            raise Declined(UNMODELLED, f"{name} is also a property of the metaclass")
     if not all(derives(tracer, metaclass, type(base)) for base in bases):
         raise Declined(UNMODELLED, "a base class has a more derived metaclass")

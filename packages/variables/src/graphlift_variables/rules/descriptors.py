@@ -7,7 +7,8 @@ import sys
 import types
 from typing import Any
 
-from graphlift_variables.attributes import bind, for_effect, get_attribute, missing_attribute
+from graphlift_variables import protocols
+from graphlift_variables.attributes import bind, for_effect, get_attribute
 from graphlift_variables.base import NONE, Call, Constant, Outcome, Tracer, Variable
 from graphlift_variables.classes import Class, is_fixed
 from graphlift_variables.errors import RAISES, UNMODELLED, Unsupported
@@ -17,12 +18,13 @@ from graphlift_variables.instances import CELL_CONTENTS, Built, Instance, Method
 from graphlift_variables.loading import C_FIELDS, TUPLE_GETTER
 from graphlift_variables.mappings import Dict, new_dict, new_view
 from graphlift_variables.primitives import is_subtype
+from graphlift_variables.refusals import attribute_refusal, double_of
 from graphlift_variables.rulebook import PYTHON
 from graphlift_variables.rules.objects import class_of
 from graphlift_variables.sequences import Tuple, new_tuple
 
 _CLASS = object.__dict__["__class__"]
-_WRAPPED_NAMES = ("__module__", "__name__", "__qualname__", "__doc__")
+_WRAPPED_NAMES = tuple(vars(staticmethod(class_of)))
 # The setters that only check the type of the value, and the types that pass.
 _CHECKED_SETTERS: dict[Any, tuple[type, ...]] = {
     ARGS: (tuple,),
@@ -92,15 +94,18 @@ def _read_field(tracer: Tracer, holder: Constant, obj: Variable, cls: Variable =
     in_stdlib = owner.__module__.partition(".")[0] in sys.stdlib_module_names and name != "__weakref__"
     if type(descriptor) is types.GetSetDescriptorType and not (in_stdlib or owner in tracer.rules.readable):
         raise Unsupported(UNMODELLED, f"{owner.__name__}.{name} is computed in C")
+    if isinstance(obj, Built) and name == "__isabstractmethod__":
+        return Call(tracer.wrap(protocols.any_is_abstract), obj.arguments[:3])
     found = obj.field(descriptor)
-    if found is None:
-        is_python_slot = "__slots__" in owner.__dict__ and sys.version_info < (3, 13)
-        raise (
-            missing_attribute(tracer, obj, name)
-            if is_python_slot
-            else Unsupported(RAISES, f"{name} is not set")
-        )
-    return found
+    if found is not None:
+        return found
+    if "__slots__" in owner.__dict__:
+        raise _empty_slot(tracer, obj, name, getattr)
+    raise Unsupported(UNMODELLED if obj.source is None else RAISES, f"the {name} of a {owner.__name__}")
+
+
+def _empty_slot(tracer: Tracer, obj: Variable, name: str, attempt: Any) -> Exception:
+    return attribute_refusal(tracer, obj, attempt, double_of(obj.kind, __slots__=(name,))(), name)
 
 
 def _method_field(tracer: Tracer, method: Method, name: str) -> Outcome | None:
@@ -116,7 +121,12 @@ def _class_field(tracer: Tracer, cls: Class, descriptor: Any) -> Variable | None
     if name == "__mro__":
         return new_tuple(tracer, [tracer.wrap(base) for base in tracer.mro(cls.real)])
     if name in ("__annotations__", "__annotate__", "__abstractmethods__"):
-        return tracer.class_entry(cls.real, name)
+        found = None if cls.real is type else tracer.class_entry(cls.real, name)
+        if found is None and name == "__abstractmethods__":
+            raise tracer.error(AttributeError, name)
+        return found
+    if name == "__type_params__" and not is_fixed(cls.real):
+        return tracer.class_entry(cls.real, name) or new_tuple(tracer, ())
     if name in ("__module__", "__doc__") and not is_fixed(cls.real):
         found = tracer.class_entry(cls.real, name)
         if found is not None:
@@ -140,14 +150,14 @@ def _write_field(
     if (outcome := obj.write_field(descriptor, value)) is not None:
         return outcome
     if _is_slot(descriptor):
-        if value is None and (
-            obj.field(descriptor) is None or "__slots__" not in vars(descriptor.__objclass__)
-        ):
+        if value is None and "__slots__" not in vars(descriptor.__objclass__):
             return None
-    elif value is None or descriptor not in _CHECKED_SETTERS or (_CHECKED_SETTERS[descriptor] != (object,) and not issubclass(
-        value.kind, _CHECKED_SETTERS[descriptor]
-    )):
-        return None
+        if value is None and obj.field(descriptor) is None:
+            raise _empty_slot(tracer, obj, descriptor.__name__, delattr)
+    else:
+        accepted = _CHECKED_SETTERS.get(descriptor, ())
+        if value is None or not (accepted == (object,) or issubclass(value.kind, accepted)):
+            return None
     obj.set_field(descriptor, value)
     return NONE
 
@@ -204,7 +214,11 @@ def _new_property(
     tracer: Tracer, fget: Variable = NONE, fset: Variable = NONE, fdel: Variable = NONE, doc: Variable = NONE
 ) -> Variable:
     getter = fget.force()
-    shown = getter.field(FIELDS["__doc__"]) if doc is NONE and type(getter) is Function else doc
+    shown: Variable | None = doc
+    if doc.is_singleton(None) and not getter.is_singleton(None):
+        if type(getter) is not Function:
+            raise Unsupported(UNMODELLED, "a property whose getter is not a plain function")
+        shown = getter.field(FIELDS["__doc__"])
     return Built(
         tracer, property, (fget, fset, fdel, doc), fget=fget, fset=fset, fdel=fdel, __doc__=shown or NONE
     )
@@ -229,16 +243,31 @@ def _get_property(tracer: Tracer, holder: Variable, obj: Variable, cls: Variable
     if obj.is_singleton(None):
         return holder
     getter = _field(holder, property, "fget").force()
-    return None if getter.is_singleton(None) else Call(getter, (obj,))
+    if getter.is_singleton(None):
+        raise _property_refusal(tracer, holder, obj, property.__get__)
+    return Call(getter, (obj,))
+
+
+def _property_refusal(tracer: Tracer, holder: Any, obj: Variable, attempt: Any, *args: object) -> Exception:
+    real = holder.real
+    if holder.source is None:
+        real = property()
+        if holder.name is None:
+            return Unsupported(RAISES, "a property cannot be used in this way")
+        real.__set_name__(None, holder.name.constant())
+    return attribute_refusal(tracer, obj, attempt, real, double_of(obj.kind)(), *args)
 
 
 @PYTHON.call(property.__set__, property.__delete__)
 def _set_property(tracer: Tracer, holder: Variable, obj: Variable, /, *value: Variable) -> Outcome | None:
     setter = _field(holder, property, "fset" if value else "fdel").force()
-    return None if setter.is_singleton(None) else for_effect(tracer, Call(setter, (obj, *value)))
+    if setter.is_singleton(None):
+        attempt = (property.__set__, None) if value else (property.__delete__,)
+        raise _property_refusal(tracer, holder, obj, *attempt)
+    return for_effect(tracer, Call(setter, (obj, *value)))
 
 
-@PYTHON.call(property.__set_name__)
+@PYTHON.call(vars(property)["__set_name__"])
 def _name_property(tracer: Tracer, holder: Variable, cls: Variable, name: Variable, /) -> Variable | None:
     if type(holder) is not Built:
         return None

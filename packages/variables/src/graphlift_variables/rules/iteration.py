@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections import OrderedDict, deque
+from collections.abc import Callable
 from typing import Any
 
 from graphlift_variables import primitives
 from graphlift_variables.base import FINISHED, Call, Constant, Outcome, Tracer, Variable
 from graphlift_variables.iterators import ContainerIterator, ResumedIterator
 from graphlift_variables.keys import variable_of
+from graphlift_variables.loading import C_METHODS
 from graphlift_variables.mappings import Dict, View
-from graphlift_variables.rulebook import PYTHON
+from graphlift_variables.rulebook import PYTHON, Rule
 from graphlift_variables.rules.mappings import VIEW_KINDS
 from graphlift_variables.sequences import SequenceVariable, new_tuple
 from graphlift_variables.sets import Set
@@ -25,7 +28,7 @@ def _methods(*owners: type) -> list[Any]:
     ]
 
 
-def _over(*owners: type) -> Any:
+def _over(*owners: type) -> Callable[[Rule], Rule]:
     def register(rule: Any) -> Any:
         for method in _methods(*owners):
             PYTHON.call(method)(functools.partial(rule, method))
@@ -66,7 +69,7 @@ def _view(method: Any, tracer: Tracer, view: Variable, /) -> Variable | None:
     if type(view) is not View:
         return None
     mapping: Any = view.target.force()
-    converters = {
+    converters: dict[str, Callable[[Any], Variable]] = {
         "keys": functools.partial(variable_of, tracer),
         "items": lambda pair: new_tuple(tracer, (variable_of(tracer, pair[0]), pair[1])),
     }
@@ -98,13 +101,19 @@ def _next_of(tracer: Tracer, iterator: Variable, /) -> Outcome | None:
     return _next(tracer, iterator) if isinstance(iterator, _ITERATORS) else None
 
 
+def _length_hint(tracer: Tracer, iterator: Variable, /) -> Variable | None:
+    if type(iterator) is not ContainerIterator:
+        return None
+    return Constant(tracer.natively(operator.length_hint, iterator.inner))
+
+
 @PYTHON.finder
 def _iterator_method(method: Any) -> Any:
-    owner = getattr(method, "__objclass__", None) if type(method) is type(list.__iter__) else None
+    owner = method.__objclass__ if type(method) in C_METHODS else None
     if (
         owner is None
         or "__next__" not in vars(owner)
         or owner.__module__ not in ("builtins", "itertools", "_collections", "collections")
     ):
         return None
-    return {"__iter__": _itself, "__next__": _next_of}.get(method.__name__)
+    return {"__iter__": _itself, "__next__": _next_of, "__length_hint__": _length_hint}.get(method.__name__)

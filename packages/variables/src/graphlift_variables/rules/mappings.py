@@ -12,6 +12,7 @@ from graphlift_variables.base import NONE, Call, Constant, Lazy, Outcome, Tracer
 from graphlift_variables.errors import UNMODELLED, Unsupported
 from graphlift_variables.keys import variable_of
 from graphlift_variables.mappings import Dict, View, new_dict, new_view
+from graphlift_variables.polyfills.views import viewed_dict
 from graphlift_variables.rulebook import PYTHON
 from graphlift_variables.rules.objects import class_to_make
 from graphlift_variables.sequences import new_tuple
@@ -23,9 +24,15 @@ VIEW_KINDS = {maker: type(maker(maker.__objclass__())) for maker in VIEW_MAKERS}
 def find(tracer: Tracer, mapping: Dict, key: Variable) -> Variable | None:
     """The value under `key`. A key that varies is not guarded, if nothing else needs its value."""
     is_untouched = mapping.source is not None and not mapping.complete and not tracer.is_written(mapping)
-    if is_untouched and type(key) is Lazy and type(key.peek()) is not Constant:
-        if type(key.value) in (str, int) and tracer.varies(key.source, key.value) and key.kind:
-            return mapping.get_varying(key)
+    if (
+        is_untouched
+        and type(key) is Lazy
+        and type(key.peek()) is not Constant
+        and type(key.value) in (str, int)
+        and tracer.varies(key.source, key.value)
+        and key.kind
+    ):
+        return mapping.get_varying(key)
     return mapping.get(mapping.key(key))
 
 
@@ -87,8 +94,7 @@ def _register_writers(owner: Any) -> None:
         _writable(self, owner.__setitem__).set(self.key(key), value)
         return NONE
 
-    @PYTHON.call(owner.pop)
-    def pop(tracer: Tracer, self: Dict, key: Variable, default: Variable | None = None, /) -> Variable:
+    def remove(tracer: Tracer, self: Dict, /, key: Variable, default: Variable | None = None) -> Variable:
         real_key = _writable(self, owner.pop).key(key)
         found = self.get(real_key)
         if found is not None:
@@ -98,9 +104,18 @@ def _register_writers(owner: Any) -> None:
             raise tracer.error(KeyError, key)
         return default
 
+    def pop(tracer: Tracer, self: Dict, key: Variable, default: Variable | None = None, /) -> Variable:
+        if self.complete and not self.entries:  # An empty dict does not hash the key.
+            if default is None:
+                raise tracer.error(KeyError, key)
+            return default
+        return remove(tracer, self, key, default)
+
+    PYTHON.call(owner.pop)(pop if owner is dict else remove)
+
     @PYTHON.call(owner.__delitem__)
     def delitem(tracer: Tracer, self: Dict, key: Variable, /) -> Variable:
-        pop(tracer, self, key)
+        remove(tracer, self, key)
         return NONE
 
     @PYTHON.call(owner.popitem)
@@ -164,6 +179,12 @@ for _maker in VIEW_MAKERS:
 @PYTHON.call(*{kind.__len__ for kind in VIEW_KINDS.values()})
 def _view_length(tracer: Tracer, view: Variable, /) -> Outcome | None:
     return Call(Constant(dict.__len__), (view.target,)) if type(view) is View else None
+
+
+@PYTHON.call(viewed_dict)
+def _viewed_dict(tracer: Tracer, view: Variable) -> Variable | None:
+    view = view.force()
+    return view.target if type(view) is View else None
 
 
 @PYTHON.call(types.MappingProxyType)

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import types
 import weakref
+from collections import OrderedDict
 from typing import Any
 
+import graphlift_sources as sources
+from graphlift_guards import Same
 from graphlift_variables import attributes, primitives, protocols
 from graphlift_variables.base import (
     ABSENT,
@@ -31,17 +34,19 @@ from graphlift_variables.loading import EXACT_VALUE
 from graphlift_variables.polyfills import REAL_CLASSES
 from graphlift_variables.rulebook import PYTHON, Rule
 
+_CANNOT_BE_INSTANTIATED = 1 << 7
+
 
 def class_to_make(tracer: Tracer, cls: Variable, base: type) -> type:
     """The class that `base.__new__` is asked for, if its instances can wait until after the graph."""
     cls = cls.force()
-    if type(cls) is not Class or not primitives.is_subtype(cls.real, base):
+    if not isinstance(cls, Class) or not primitives.is_subtype(cls.real, base):
         raise Unsupported(RAISES, f"{base.__name__}.__new__ is called for something else")
     kind: type = cls.real
     if tracer.lookup(kind, "__del__") is not None:
         raise Unsupported(UNMODELLED, f"{kind.__name__} has a finalizer")
     allocator = next(each for each in tracer.mro(kind) if _is_native(each)).__new__
-    if allocator is not base.__new__:
+    if allocator is not base.__new__ or kind.__flags__ & _CANNOT_BE_INSTANTIATED:
         raise Unsupported(OPAQUE_CALL, f"{kind.__name__} extends a class that is not written in Python")
     return kind
 
@@ -60,6 +65,7 @@ def _overrides(tracer: Tracer, kind: type, name: str) -> bool:
 def _new_object(tracer: Tracer, cls: Variable, /, *args: Variable, **kwargs: Variable) -> Variable:
     kind = class_to_make(tracer, cls, object)
     if (args or kwargs) and (_overrides(tracer, kind, "__new__") or not _overrides(tracer, kind, "__init__")):
+        tracer.natively(object.__new__, kind, None)
         raise Unsupported(RAISES, f"{kind.__name__} takes no arguments")
     if is_fixed(kind) and kind is not object and kind not in REAL_CLASSES:
         raise Unsupported(OPAQUE_CALL, f"{kind.__name__} is not written in Python")
@@ -122,23 +128,39 @@ def _callable(tracer: Tracer, obj: Variable, /) -> Variable:
 @PYTHON.call(id)
 def _id(tracer: Tracer, obj: Variable, /) -> Variable | None:
     obj = obj.force()
-    if isinstance(obj, Instance):
+    if isinstance(obj, Instance) and (obj.source is None or obj.kind is not tuple):
         return Address(tracer, obj)
     if type(obj) is Constant and obj.source is None:
+        if obj.kind in tracer.rules.values:
+            root = sources.Constant(obj.value)
+            return Address(tracer, _holder(tracer, Instance(tracer, obj.kind, root, obj.value)))
         tracer.limit_to_process("it uses the id of an object")
         return Constant(id(obj.value))
-    if type(obj) is Constant:
-        return Address(tracer, Instance(tracer, obj.kind, obj.source, obj.value))
+    if isinstance(obj, (Constant, Instance)):
+        real = obj.value if isinstance(obj, Constant) else obj.real
+        return Address(tracer, _holder(tracer, Instance(tracer, obj.kind, obj.source, real)))
     return None
+
+
+def _holder(tracer: Tracer, value: Instance) -> Instance:
+    """An immutable value may have several variables. Its address is that of the first."""
+    first: Instance = tracer.state.setdefault((id, id(value.real)), value)
+    if first.source is not value.source:
+        assert first.source is not None and value.source is not None
+        tracer.require(Same(first.source, value.source))
+    return first
 
 
 @PYTHON.call(object.__hash__)
 def _default_hash(tracer: Tracer, obj: Variable, /) -> Variable | None:
-    address = _id(tracer, obj)
-    if address is None:
+    obj = obj.force()
+    if type(obj) is Constant:
+        tracer.limit_to_process("it uses a hash")
+        return Constant(object.__hash__(obj.value)) if obj.source is None else None
+    if not isinstance(obj, Instance):
         return None
-    address.constant()
-    return Constant(object.__hash__(obj.value if type(obj) is Constant else obj.real))  # type: ignore[attr-defined]
+    Address(tracer, obj).constant()
+    return Constant(object.__hash__(obj.real))
 
 
 @PYTHON.call(object.__eq__)
@@ -151,7 +173,13 @@ def _default_unequal(tracer: Tracer, left: Variable, right: Variable, /) -> Outc
     return Call(tracer.wrap(protocols.object_ne), (left, right))
 
 
-@PYTHON.call(object.__lt__, object.__le__, object.__gt__, object.__ge__)
+@PYTHON.call(
+    *(
+        vars(owner)[name]
+        for owner in (object, dict, OrderedDict, types.MethodType, types.BuiltinMethodType)
+        for name in ("__lt__", "__le__", "__gt__", "__ge__")
+    )
+)
 def _no_order(tracer: Tracer, left: Variable, right: Variable, /) -> Variable:
     return NOT_IMPLEMENTED
 
@@ -190,7 +218,7 @@ def _dereference(tracer: Tracer, reference: Instance, /) -> Variable | None:
 
 def _name(variable: Variable) -> str:
     if variable.kind is not str:
-        raise Unsupported(RAISES, "an attribute name that is not exactly a str")
+        raise Unsupported(UNMODELLED, "an attribute name that is not exactly a str")
     return str(variable.constant())
 
 
@@ -273,7 +301,7 @@ def _call_special(
     tracer: Tracer, obj: Variable, name: Variable, /, *args: Variable, **kwargs: Variable
 ) -> Any:
     method = _lookup_special(tracer, obj, name)
-    return None if type(method) is Call else call(tracer, method, args, kwargs)
+    return None if isinstance(method, Call) else call(tracer, method, args, kwargs)
 
 
 @PYTHON.call(primitives.untraceable)

@@ -15,10 +15,11 @@ from graphlift_variables.functions import Function
 from graphlift_variables.keys import Address
 from graphlift_variables.numbers import Number, Text, compute, is_varying
 from graphlift_variables.rulebook import PYTHON, Rule
-from graphlift_variables.sequences import exact_items
+from graphlift_variables.sequences import exact_items, known_values
 
 _ARITHMETIC = "add sub mul truediv floordiv mod pow matmul lshift rshift and or xor"
 _OTHERS = "eq ne lt le gt ge neg pos invert abs index"
+_COMPARISONS = frozenset({"eq", "ne", "lt", "le", "gt", "ge"})
 _C_METHODS = (types.WrapperDescriptorType, types.MethodDescriptorType)
 
 
@@ -36,6 +37,9 @@ def apply_operator(tracer: Tracer, function: Any, name: str, operands: Sequence[
     for operand in operands:
         if operand.is_array:
             return operand.operate(function, operands)
+    if name in _COMPARISONS and len(operands) == 2 and (left := known_values(operands[0])) is not None:
+        right = known_values(operands[1])
+        return None if right is None else boolean(tracer.natively(function, left, right))
     return None
 
 

@@ -6,7 +6,7 @@ import operator
 from collections import deque
 from typing import Any
 
-from graphlift_variables.base import NONE, Constant, Tracer, Variable, boolean
+from graphlift_variables.base import FALSE, NONE, Constant, Tracer, Variable, boolean
 from graphlift_variables.errors import check_size
 from graphlift_variables.rulebook import PYTHON
 from graphlift_variables.rules.objects import class_to_make
@@ -19,6 +19,7 @@ from graphlift_variables.sequences import (
     Tuple,
     exact_items,
     has_own_constructor,
+    known_values,
     new_list,
     new_slice,
     new_tuple,
@@ -81,7 +82,9 @@ def _new_deque(tracer: Tracer, cls: Variable, /, *args: Variable, **kwargs: Vari
 
 
 @PYTHON.call(deque.__init__)
-def _init_deque(tracer: Tracer, self: Deque, iterable: Variable, maxlen: Variable, /) -> Variable | None:
+def _init_deque(
+    tracer: Tracer, self: Deque, /, iterable: Variable, maxlen: Variable = NONE
+) -> Variable | None:
     if self.source is not None or exact_items(iterable.force()) != () or not maxlen.is_constant():
         return None
     self.loaded, self.fields[MAXLEN] = tracer.natively(deque, (), maxlen.constant()), maxlen
@@ -126,6 +129,8 @@ def _register_mutator(method: Any, numbers: int, items: int) -> None:
         positions = [_position(argument) for argument in args[:split]]
         if not 0 <= split <= numbers or None in positions:
             return None
+        if method.__name__ == "__imul__" and positions and type(positions[0]) is int:
+            check_size(len(self.items) * positions[0], "the repeated sequence")
         result = tracer.natively(method, self.items, *positions, *args[split:])
         tracer.write(method, self, *map(tracer.adopt, positions), *args[split:])
         return self if result is self.items else result or NONE
@@ -156,6 +161,22 @@ def _extend(tracer: Tracer, self: List, iterable: Variable, /) -> Variable | Non
     return NONE
 
 
+@PYTHON.call(list.sort)
+def _sort(
+    tracer: Tracer, self: List, /, *, key: Variable = NONE, reverse: Variable = FALSE
+) -> Variable | None:
+    """A short cut past the polyfill, where no comparison can fail or be seen."""
+    values = (
+        known_values(self)
+        if self.source is None and key.is_singleton(None) and reverse.kind is bool
+        else None
+    )
+    if values is None or len(set(map(type, values))) > 1:
+        return None
+    self.loaded.sort(key=lambda item: item.constant(), reverse=reverse.constant())
+    return NONE
+
+
 @PYTHON.call(list.copy)
 def _copy(tracer: Tracer, self: List, /) -> Variable:
     return new_list(tracer, list(self.items))
@@ -183,7 +204,9 @@ def _repeat(tracer: Tracer, self: SequenceVariable, count: Variable, /) -> Varia
     if count.kind is not int and count.kind is not bool:
         return None
     check_size(len(self.items) * count.constant(), "the repeated sequence")
-    return _like(tracer, self, self.items * count.constant())
+    if self.kind is tuple and count.constant() == 1:
+        return self
+    return _like(tracer, self, tracer.natively(operator.mul, self.items, count.constant()))
 
 
 @PYTHON.call(*_methods("__contains__", list, tuple))
@@ -202,12 +225,15 @@ def _contains(tracer: Tracer, self: SequenceVariable, item: Variable, /) -> Vari
 @PYTHON.finder
 def _struct_sequence(cls: Any) -> Any:
     """A C subclass of tuple is called with its items."""
-    if type(cls) is not type or not issubclass(cls, tuple) or not has_own_constructor(cls):
+    if type(cls) is not type or tuple not in cls.__mro__ or not has_own_constructor(cls):
         return None
 
     def make(tracer: Tracer, iterable: Variable, /) -> Variable | None:
         items = exact_items(iterable.force())
-        fits = items is not None and len(items) == getattr(cls, "n_fields", None) == cls.n_sequence_fields
+        fits = (
+            items is not None
+            and len(items) == getattr(cls, "n_fields", None) == vars(cls)["n_sequence_fields"]
+        )
         return new_tuple(tracer, items, cls) if fits else None
 
     return make

@@ -5,11 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from graphlift_variables.base import NONE, NOT_IMPLEMENTED, Constant, Tracer, Variable, boolean
-from graphlift_variables.keys import key_of, variable_of
-from graphlift_variables.mappings import Dict
+from graphlift_variables.errors import UNMODELLED, Unsupported
+from graphlift_variables.keys import is_plain, key_of, variable_of
+from graphlift_variables.mappings import Dict, new_dict
 from graphlift_variables.rulebook import PYTHON
 from graphlift_variables.rules.objects import class_to_make
-from graphlift_variables.sequences import SequenceVariable, new_list
+from graphlift_variables.sequences import SequenceVariable, new_tuple
 from graphlift_variables.sets import Set, new_set
 
 _QUERIES = "union intersection difference symmetric_difference issubset issuperset isdisjoint copy"
@@ -18,7 +19,7 @@ _OPERATORS = "or and sub xor ror rand rsub rxor eq ne lt le gt ge"
 
 
 def _keys(tracer: Tracer, container: Variable) -> Any:
-    """A real container of the same sort that holds the keys of `container`, or None if it is not a plain one."""
+    """A real container of the same sort with the keys of `container`, or None if it is not a plain one."""
     container = container.force()
     if type(container) is Set:
         return container.members
@@ -29,21 +30,20 @@ def _keys(tracer: Tracer, container: Variable) -> Any:
     return None
 
 
-def _result(tracer: Tracer, value: Any, operands: tuple[Variable, ...]) -> Variable:
-    if type(value) is bool:
-        return boolean(value)
-    made = new_set(tracer, value, type(value))
-    made.order_is_known = all(_has_true_order(operand.force()) for operand in operands)
-    return made
-
-
 def _has_true_order(operand: Variable) -> bool:
     """Whether the payload's table is laid out as the real set's is."""
+    operand = operand.force()
     return type(operand) is not Set or (operand.order_is_known and operand.source is None)
 
 
-def _snapshot(tracer: Tracer, keys: Any) -> Variable:
-    return new_list(tracer, [variable_of(tracer, key) for key in keys])
+def _snapshot(tracer: Tracer, container: Variable) -> Variable:
+    """A container that `_keys` has accepted, as it is now."""
+    forced: Any = container.force()
+    if type(forced) is Set:
+        return forced.snapshot()
+    if type(forced) is Dict:
+        return new_dict(tracer, dict.fromkeys(forced.load(), NONE))
+    return new_tuple(tracer, forced.items)
 
 
 def _register(method: Any, *, writes: bool, is_operator: bool) -> None:
@@ -51,30 +51,26 @@ def _register(method: Any, *, writes: bool, is_operator: bool) -> None:
     def rule(tracer: Tracer, self: Set, /, *others: Variable) -> Variable | None:
         if is_operator and len(others) == 1 and type(others[0].force()) is not Set:
             return NOT_IMPLEMENTED
-        operands = [_keys(tracer, other) for other in others]
-        if None in operands:
+        keys = [_keys(tracer, other) for other in others]
+        if any(each is None for each in keys):
             return None
-        if not writes:
-            copies_itself = method is frozenset.copy and self.kind is frozenset
-            return (
-                self
-                if copies_itself
-                else _result(tracer, tracer.natively(method, self.members, *operands), (self, *others))
-            )
-        if self.source is not None:
-            replayed = [_snapshot(tracer, keys) for keys in operands]
-            tracer.write(_IN_PLACE.get(method, method), self, *replayed)
-        tracer.natively(method, self.writable(), *operands)
-        self.order_is_known &= all(_has_true_order(other.force()) for other in others)
-        return self if is_operator else NONE
+        if writes:
+            operands = [self if other.force() is self else _snapshot(tracer, other) for other in others]
+            self.change(method, keys, operands)
+            self.order_is_known &= all(map(_has_true_order, others))
+            return self if is_operator else NONE
+        if method is frozenset.copy and self.kind is frozenset and not others:
+            return self
+        result = tracer.natively(method, self.members, *keys)
+        if type(result) is bool:
+            return boolean(result)
+        snapshots = {id(each.force()): _snapshot(tracer, each) for each in (self, *others)}
+        operands = [snapshots[id(each.force())] for each in (self, *others)]
+        made = new_set(tracer, result, type(result), method, *operands)
+        made.order_is_known = all(map(_has_true_order, (self, *others)))
+        return made
 
 
-_IN_PLACE: dict[Any, Any] = {
-    set.__ior__: set.update,
-    set.__iand__: set.intersection_update,
-    set.__isub__: set.difference_update,
-    set.__ixor__: set.symmetric_difference_update,
-}
 for _owner in (set, frozenset):
     for _name in _QUERIES.split():
         _register(getattr(_owner, _name), writes=False, is_operator=False)
@@ -82,19 +78,25 @@ for _owner in (set, frozenset):
         _register(getattr(_owner, f"__{_name}__"), writes=False, is_operator=True)
 for _name in _UPDATES.split():
     _register(getattr(set, _name), writes=True, is_operator=False)
-for _method in _IN_PLACE:
+for _method in (set.__ior__, set.__iand__, set.__isub__, set.__ixor__):
     _register(_method, writes=True, is_operator=True)
 
 
 @PYTHON.call(set)
 def _set(tracer: Tracer, iterable: Variable | None = None, /) -> Variable | None:
-    keys = () if iterable is None else _keys(tracer, iterable)
-    return None if keys is None else _result(tracer, tracer.natively(set, keys), (iterable or NONE,))
+    made = new_set(tracer, set(), set, set.__new__, tracer.wrap(set))
+    if iterable is not None:
+        keys = _keys(tracer, iterable)
+        if keys is None:
+            return None
+        made.change(set.update, [keys], [_snapshot(tracer, iterable)])
+        made.order_is_known = _has_true_order(iterable)
+    return made
 
 
 @PYTHON.call(set.__new__)
 def _new_set(tracer: Tracer, cls: Variable, /, *args: Variable, **kwargs: Variable) -> Variable:
-    return new_set(tracer, set(), class_to_make(tracer, cls, set))
+    return new_set(tracer, set(), class_to_make(tracer, cls, set), set.__new__, cls)
 
 
 @PYTHON.call(frozenset.__new__)
@@ -102,8 +104,9 @@ def _new_frozenset(tracer: Tracer, cls: Variable, iterable: Variable, /) -> Vari
     keys = _keys(tracer, iterable)
     if keys is None:
         return None
-    made = new_set(tracer, tracer.natively(frozenset, keys), class_to_make(tracer, cls, frozenset))
-    made.order_is_known = _has_true_order(iterable.force())
+    members, kind = tracer.natively(frozenset, keys), class_to_make(tracer, cls, frozenset)
+    made = new_set(tracer, members, kind, frozenset.__new__, cls, _snapshot(tracer, iterable))
+    made.order_is_known = _has_true_order(iterable)
     return made
 
 
@@ -112,25 +115,28 @@ def _length(tracer: Tracer, self: Set, /) -> Variable:
     return Constant(self.size())
 
 
+def _sought(self: Set, item: Variable) -> Any:
+    """The key to look for. A set that cannot be hashed stands for the frozenset of its members."""
+    item = item.force()
+    if type(item) is Set and item.storage is set:
+        hasher = self.tracer.lookup(item.kind, "__hash__")
+        if hasher is not None and hasher.is_singleton(None):
+            item = new_set(self.tracer, frozenset(item.members), frozenset, frozenset, item.snapshot())
+    return self.key(item)
+
+
 @PYTHON.call(set.__contains__, frozenset.__contains__)
-def _contains(tracer: Tracer, self: Set, item: Variable, /) -> Variable | None:
-    return (
-        None
-        if type(item.force()) is Set and item.kind is not frozenset
-        else boolean(self.contains(self.key(item)))
-    )
+def _contains(tracer: Tracer, self: Set, item: Variable, /) -> Variable:
+    return boolean(self.contains(_sought(self, item)))
 
 
 def _register_change(method: Any) -> None:
     @PYTHON.call(method)
-    def change(tracer: Tracer, self: Set, item: Variable, /) -> Variable | None:
-        if type(item.force()) is Set and item.kind is not frozenset:
-            return None
-        key = self.key(item)
+    def change(tracer: Tracer, self: Set, item: Variable, /) -> Variable:
+        key = self.key(item) if method is set.add else _sought(self, item)
         if method is set.remove and not self.contains(key):
             raise tracer.error(KeyError, item)
-        method(self.writable(), key)
-        tracer.write(method, self, item)
+        self.change(method, [key], [variable_of(tracer, key)])
         return NONE
 
 
@@ -140,7 +146,6 @@ for _method in (set.add, set.discard, set.remove):
 
 @PYTHON.call(set.pop)
 def _pop(tracer: Tracer, self: Set, /) -> Variable | None:
-    if self.source is not None:
-        return None
-    self.in_order()
-    return variable_of(tracer, tracer.natively(self.writable().pop))
+    if self.size() > 1 and not (_has_true_order(self) and all(map(is_plain, self.in_order()))):
+        raise Unsupported(UNMODELLED, "the member that a set pops depends on where it is in memory")
+    return variable_of(tracer, self.change(set.pop, (), ()))

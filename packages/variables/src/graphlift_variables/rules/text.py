@@ -6,6 +6,7 @@ from typing import Any
 
 from graphlift_variables.base import Constant, Tracer, Variable
 from graphlift_variables.numbers import Number, Text, is_varying
+from graphlift_variables.polyfills.formatting import brace_fields, percent_fields
 from graphlift_variables.rulebook import PYTHON
 
 
@@ -27,6 +28,16 @@ def _formatter(function: Any) -> None:
 
 for _function in (format, str, repr):
     _formatter(_function)
+
+
+@PYTHON.call(percent_fields)
+def _percent_fields(tracer: Tracer, template: Variable) -> Variable:
+    return tracer.adopt(percent_fields(template.constant()))
+
+
+@PYTHON.call(brace_fields)
+def _brace_fields(tracer: Tracer, template: Variable) -> Variable:
+    return tracer.adopt(brace_fields(template.constant()))
 
 
 def _join(*parts: str) -> str:

@@ -1,4 +1,4 @@
-"""State that belongs to a thread or is shared between threads: context variables, locks, interpreter settings."""
+"""State that belongs to a thread or is shared between threads: context variables, locks, settings."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ probe(PYTHON, sys.getrecursionlimit, sys.getdefaultencoding, sys.is_finalizing, 
 
 
 class _Token(Instance):
-    """A `ContextVar.set`, as its own result and its own replay. One that is reset in the trace leaves no mark."""
+    """A `ContextVar.set`, as its own result and replay. One that is reset in the trace leaves no mark."""
 
     __slots__ = ("is_reset", "name", "value", "variable")
 
@@ -105,8 +105,39 @@ def _methods(*names: str) -> list[Any]:
     return [getattr(kind, name) for kind in (_LOCK, _REENTRANT_LOCK) for name in names]
 
 
+class _NewLock(Instance):
+    """No other thread can have it yet."""
+
+    __slots__ = ("depth",)
+    depth: int
+
+    def allocate(self, out: Emitter) -> str:
+        return f"{out.constant(threading.Lock if self.kind is _LOCK else _REENTRANT_LOCK)}()"
+
+    def fill_payload(self, out: Emitter, name: str) -> None:
+        for _ in range(self.depth):
+            out.line(f"{name}.acquire()")
+
+
+def _register_lock(maker: object, kind: type) -> None:
+    @PYTHON.call(maker)
+    def make(tracer: Tracer) -> Variable:
+        lock = _NewLock(tracer, kind)
+        lock.depth = 0
+        return lock
+
+
+_register_lock(threading.Lock, _LOCK)
+_register_lock(_REENTRANT_LOCK, _REENTRANT_LOCK)
+
+
 @PYTHON.call(*_methods("__enter__", "acquire"))
 def _acquire(tracer: Tracer, lock: Instance, /) -> Variable | None:
+    if type(lock) is _NewLock:
+        if lock.depth and lock.kind is _LOCK:
+            return None
+        lock.depth += 1
+        return TRUE
     locking = tracer.state.setdefault(Locking, Locking(lock))
     if locking.lock is not lock or (locking.depth and lock.kind is _LOCK):
         return None
@@ -117,6 +148,9 @@ def _acquire(tracer: Tracer, lock: Instance, /) -> Variable | None:
 
 @PYTHON.call(*_methods("__exit__", "release"))
 def _release(tracer: Tracer, lock: Instance, /, *details: Variable) -> Variable | None:
+    if type(lock) is _NewLock and lock.depth:
+        lock.depth -= 1
+        return NONE
     locking = tracer.state.get(Locking)
     if locking is None or locking.lock is not lock or not locking.depth:
         return None
