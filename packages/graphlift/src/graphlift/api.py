@@ -1,0 +1,148 @@
+"""`compile`, and the functions around it."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import os
+import types
+import weakref
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar, overload
+
+import torch
+
+from graphlift import twin
+from graphlift.backends import Backend, resolve_backend
+from graphlift.compat import markers
+from graphlift.tensors import TorchDomain
+from graphlift.tensors.compiling import Compiler
+from graphlift_interpreter import Capturer
+from graphlift_interpreter.points import Cache
+
+Target = TypeVar("Target", bound=Callable[..., Any])
+_caches: weakref.WeakSet[Cache] = weakref.WeakSet()
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The arguments of `compile`, as a function that compiles. Copies and pickles start with nothing captured."""
+
+    backend: str | Backend
+    fullgraph: bool
+    dynamic: bool | None
+    mode: str | None
+    options: Mapping[str, Any] | None
+
+    def __deepcopy__(self, memo: object) -> Recipe:
+        return self
+
+    def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        strict = os.environ.get("GRAPHLIFT_STRICT") == "1"
+        backend = resolve_backend(self.backend, self.mode, self.options)
+        domain = TorchDomain(Compiler(backend, strict=strict or self.fullgraph), self.dynamic)
+        capturer = Capturer(domain, fullgraph=self.fullgraph, dynamic=self.dynamic, strict=strict)
+        compiled: Any = capturer.compile(function)
+        if compiled is not function:
+            compiled.__recipe__ = self
+            _caches.add(compiled.__graphlift__)
+        return compiled  # type: ignore[no-any-return]
+
+
+@overload
+def compile(
+    target: Target,
+    *,
+    backend: str | Backend = ...,
+    fullgraph: bool = ...,
+    dynamic: bool | None = ...,
+    mode: str | None = ...,
+    options: Mapping[str, Any] | None = ...,
+    disable: bool = ...,
+) -> Target: ...
+
+
+@overload
+def compile(
+    target: None = None,
+    *,
+    backend: str | Backend = ...,
+    fullgraph: bool = ...,
+    dynamic: bool | None = ...,
+    mode: str | None = ...,
+    options: Mapping[str, Any] | None = ...,
+    disable: bool = ...,
+) -> Callable[[Target], Target]: ...
+
+
+def compile(
+    target: Any = None,
+    *,
+    backend: str | Backend = "inductor",
+    fullgraph: bool = False,
+    dynamic: bool | None = None,
+    mode: str | None = None,
+    options: Mapping[str, Any] | None = None,
+    disable: bool = False,
+) -> Any:
+    """A function, method or module whose tensor work runs as compiled graphs. Also a decorator.
+
+    Args:
+        target: What to compile. A module is left alone, and its twin is returned.
+        backend: A name, or a callable `(graph_module, example_inputs) -> callable`.
+        fullgraph: Raise `GraphBreakError` instead of breaking the graph.
+        dynamic: True makes sizes symbolic from the start, False never, and None once they change.
+        mode: One of Inductor's presets, such as "max-autotune".
+        options: Settings for the backend.
+        disable: Return `target` as it is.
+    """
+    for name, value in (("fullgraph", fullgraph), ("disable", disable), ("dynamic", dynamic)):
+        if not isinstance(value, bool) and not (name == "dynamic" and value is None):
+            raise TypeError(f"{name} must be True or False, not {value!r}")
+    resolve_backend(backend, mode, options)
+    recipe = Recipe(backend, fullgraph, dynamic, mode, copy.copy(options))
+    apply = functools.partial(_apply, recipe, disable)
+    return apply if target is None else apply(target)
+
+
+def _apply(recipe: Recipe, disable: bool, target: Any) -> Any:
+    if isinstance(target, (staticmethod, classmethod)):
+        return type(target)(_apply(recipe, disable, target.__func__))
+    if not callable(target):
+        raise TypeError(f"graphlift.compile needs a function, method or module, not {type(target).__name__}")
+    if disable:
+        return target
+    if isinstance(target, torch.nn.Module):
+        return twin.twin_of(target, recipe)
+    if type(target) is types.MethodType:  # Bound afterwards, so that a copy of the receiver runs as itself.
+        return types.MethodType(recipe(target.__func__), target.__self__)
+    return recipe(target)
+
+
+def caches_of(compiled: object) -> list[Cache]:
+    """What has been captured for the result of `compile`."""
+    functions = twin.compiled_functions(compiled) if twin.is_twin(compiled) else [compiled]  # type: ignore[arg-type]
+    found = [getattr(function, "__graphlift__", None) for function in functions]
+    if not all(isinstance(cache, Cache) for cache in found):
+        raise TypeError(f"expected the result of graphlift.compile, not {type(compiled).__name__}")
+    return found  # type: ignore[return-value]
+
+
+def reset() -> None:
+    """Forget everything that has been captured in this process."""
+    for cache in list(_caches):
+        cache.clear()
+        cache.settings.domain.compiler.clear()  # type: ignore[attr-defined]
+
+
+def mark_dynamic(tensor: torch.Tensor, dim: int | list[int] | tuple[int, ...]) -> None:
+    """Make a dimension of `tensor` symbolic from the first capture that it is passed to."""
+    if not isinstance(tensor, torch.Tensor):
+        raise TypeError(f"mark_dynamic needs a tensor, not {type(tensor).__name__}")
+    for each in dim if isinstance(dim, (list, tuple)) else [dim]:
+        if not isinstance(each, int):
+            raise TypeError(f"a dimension must be an int, not {each!r}")
+        if not -tensor.ndim <= each < tensor.ndim:
+            raise IndexError(f"dimension {each} is out of range for a tensor of {tensor.ndim} dimensions")
+        markers.mark_dynamic(tensor, each % tensor.ndim)

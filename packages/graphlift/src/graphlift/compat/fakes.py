@@ -1,0 +1,136 @@
+"""Runs ops on tensors that have no data, and notes what they would do besides computing a result."""
+
+import contextlib
+import functools
+import logging
+import threading
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch._dispatch.python import enable_python_dispatcher
+from torch._subclasses import fake_tensor
+
+NEEDS_DATA = (fake_tensor.DataDependentOutputException, fake_tensor.DynamicOutputShapeException)
+HAS_NO_FAKE = (fake_tensor.UnsupportedOperatorException, fake_tensor.UnsupportedFakeTensorException)
+FakeMode = fake_tensor.FakeTensorMode
+
+_CHECKS_DATA = (
+    *("index", "embedding", "_embedding", "gather", "scatter", "take", "put", "masked_scatter", "one_hot"),
+    *("nll_loss", "binary_cross_entropy", "multi_margin", "multilabel", "_ctc", "max_unpool", "searchsorted"),
+    *("multinomial", "bernoulli", "poisson", "_assert", "_linalg_check", "cholesky", "repeat_interleave"),
+)
+_DIVISIONS = ("div", "floor_divide", "remainder", "fmod")
+_running = threading.local()
+# A failed op is reported by the real call that follows; torch's own report of it would be noise.
+logging.getLogger(fake_tensor.__name__).addFilter(lambda _: not getattr(_running, "active", False))
+
+
+@dataclass
+class Conduct:
+    written: set[int] = field(default_factory=set)
+    """The storages that were written to."""
+    is_random: bool = False
+    is_fallible: bool = False
+    """Whether some data would make it raise."""
+    has_effect: bool = False
+    """Whether it acts on the world, so that it must run exactly once."""
+
+
+class WatchedMode(FakeMode):
+    def __init__(self, shape_env: Any = None) -> None:
+        super().__init__(shape_env=shape_env, allow_fallback_kernels=True)
+        self.cache_enabled = False  # Results are memoised a level up, and a hit here would hide inner ops.
+        self.conduct = Conduct()
+
+    def dispatch(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> object:
+        if func.namespace != "prim" and isinstance(func, torch._ops.OpOverload):
+            _note(self.conduct, func, args, kwargs or {})
+        return super().dispatch(func, types, args, kwargs)
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[Conduct]:
+        self.conduct = Conduct()
+        symbolic = contextlib.nullcontext() if self.shape_env is None else enable_python_dispatcher()
+        _running.active = True
+        try:
+            with self, symbolic:
+                yield self.conduct
+        finally:
+            _running.active = False
+
+
+@functools.cache
+def static_mode() -> WatchedMode:
+    return WatchedMode()
+
+
+def _note(conduct: Conduct, op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+    schema, name = op._schema, op._opname
+    is_random = torch.Tag.nondeterministic_seeded in op.tags
+    if schema.is_mutable or is_random or "batch_norm" in name:
+        given = {**dict(zip([each.name for each in schema.arguments], args, strict=False)), **kwargs}
+        written = [each.name for each in schema.arguments if each.alias_info and each.alias_info.is_write]
+        if given.get("training"):  # Batch norm's schema does not admit to this.
+            written += ["running_mean", "running_var"]
+        for value in map(given.get, written):
+            tensors = value if isinstance(value, (list, tuple)) else [value]
+            conduct.written.update(storage_id(each) for each in tensors if isinstance(each, torch.Tensor))
+        is_off = given.get("train") is False or ("attention" in name and not given.get("dropout_p"))
+        conduct.is_random |= is_random and not is_off
+    if op.namespace in ("aten", "prims"):
+        divides_ints = name.startswith(_DIVISIONS) and not any(map(_is_inexact, args))
+        conduct.is_fallible |= divides_ints or name.startswith(_CHECKS_DATA)
+        conduct.has_effect |= name == "_print"
+    else:
+        conduct.is_fallible = True
+        conduct.has_effect |= "c10d" in op.namespace or not (schema.returns or schema.is_mutable)
+
+
+def _is_inexact(value: object) -> bool:
+    return isinstance(value, float) or (isinstance(value, torch.Tensor) and value.dtype.is_floating_point)
+
+
+def storage_id(tensor: torch.Tensor) -> int:
+    return int(tensor.untyped_storage()._cdata)
+
+
+def view_base(tensor: torch.Tensor) -> torch.Tensor | None:
+    """What autograd takes `tensor` to be a view of."""
+    return tensor._base
+
+
+def make_fake(
+    mode: FakeMode,
+    sizes: Sequence[Any],
+    strides: Sequence[Any],
+    dtype: torch.dtype,
+    device: torch.device,
+    *,
+    requires_grad: bool,
+    inference: bool,
+    is_leaf: bool = True,
+    offset: Any = 0,
+) -> torch.Tensor:
+    with torch.inference_mode(inference), torch._C.DisableTorchFunction():
+        blank = torch.empty_strided(sizes, strides, dtype=dtype, device="meta")
+        if type(offset) is not int or offset:
+            extent = (
+                1 + offset + sum((size - 1) * stride for size, stride in zip(sizes, strides, strict=True))
+            )
+            storage = torch.empty(extent, dtype=dtype, device="meta")
+            blank = storage.as_strided(sizes, strides, offset).detach()
+        fake: torch.Tensor = fake_tensor.FakeTensor(mode, blank.requires_grad_(requires_grad), device)
+        if requires_grad and not is_leaf and not inference:
+            return _Identity.apply(fake.detach(), fake)  # type: ignore[no-any-return]
+    return fake
+
+
+class _Identity(torch.autograd.Function):
+    """Gives a tensor a history, so that it may be changed in place, without making it a view."""
+
+    @staticmethod
+    def forward(ctx: Any, tensor: torch.Tensor, leaf: torch.Tensor) -> torch.Tensor:
+        ctx.mark_dirty(tensor)
+        return tensor

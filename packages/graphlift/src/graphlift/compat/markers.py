@@ -1,0 +1,53 @@
+"""The marks that code written for `torch.compile` leaves on functions and tensors. Nothing here imports Dynamo."""
+
+import enum
+import types
+from typing import Any
+
+import torch
+
+_LAZILY_DISABLED = torch._disable_dynamo(lambda: None).__code__
+_DYNAMIC = "_dynamo_dynamic_indices"
+_MAYBE_DYNAMIC = "_dynamo_weak_dynamic_indices"
+_STATIC = "_dynamo_static_indices"
+
+
+class Mark(enum.Enum):
+    GRAPH_BREAK = enum.auto()
+    DISABLED = enum.auto()
+    OWN_FRAME_DISABLED = enum.auto()
+    WRAPPER = enum.auto()
+    """It stands for another function, as the result of `torch.compile` does."""
+    CONSTANT_RESULT = enum.auto()
+
+
+def mark_of(function: types.FunctionType) -> Mark | None:
+    if function.__code__ is _LAZILY_DISABLED:
+        return Mark.DISABLED
+    if function.__name__ == "graph_break" and function.__module__ == "torch._dynamo.decorators":
+        return Mark.GRAPH_BREAK
+    marks = vars(function)
+    if not marks:
+        return None
+    if marks.get("_dynamo_marked_constant"):
+        return Mark.CONSTANT_RESULT
+    # `functools.wraps` copies marks to wrappers of the user's own, which must be traced as they are.
+    if not str(function.__globals__.get("__name__")).startswith("torch._dynamo."):
+        return None
+    if marks.get("_torchdynamo_disable"):
+        return Mark.DISABLED if marks.get("_torchdynamo_disable_recursive", True) else Mark.OWN_FRAME_DISABLED
+    return Mark.WRAPPER if "_torchdynamo_orig_callable" in marks else None
+
+
+WRAPPED = "_torchdynamo_orig_callable"
+"""The attribute of a wrapper that holds the function which it stands for."""
+
+
+def mark_dynamic(tensor: torch.Tensor, dim: int) -> None:
+    vars(tensor).setdefault(_MAYBE_DYNAMIC, set()).add(dim)
+
+
+def marked_dims(tensor: Any) -> tuple[set[int], set[int]]:
+    """The dimensions that are marked dynamic, and those marked static."""
+    marks = object.__getattribute__(tensor, "__dict__")
+    return {*marks.get(_DYNAMIC, ()), *marks.get(_MAYBE_DYNAMIC, ())}, set(marks.get(_STATIC, ()))

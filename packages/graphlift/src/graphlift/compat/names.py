@@ -1,0 +1,124 @@
+"""The private functions and classes of torch that tracing has to recognise or call."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import _ops
+from torch.autograd import grad_mode
+from torch.nn.modules import module
+
+_C: Any = torch._C
+
+TensorBase: Any = _C.TensorBase
+OP_NAMESPACES = (_C._VariableFunctions, _C._nn, _C._linalg, _C._fft, _C._special)
+OPERATOR_TYPES = (_ops.OpOverload, _ops.OpOverloadPacket)
+OPERATOR_HOLDERS = (type(torch.ops), _ops._OpNamespace)
+data_of: Callable[..., Any] = _C._autograd._get_data_attr
+scale_each: Callable[..., Any] = torch._foreach_mul
+
+set_grad_enabled = _C._set_grad_enabled
+InferenceMode: Any = _C._InferenceMode
+enter_inference_mode, exit_inference_mode = grad_mode._enter_inference_mode, grad_mode._exit_inference_mode
+enter_autocast, exit_autocast = torch.amp._enter_autocast, torch.amp._exit_autocast
+is_any_autocast_enabled = _C._is_any_autocast_enabled
+AUTOCAST_DEVICES: tuple[str, ...] = tuple(_C._autocast_supported_devices())
+
+FOREIGN_MODES: dict[Callable[[], object], str] = {
+    _C._len_torch_function_stack: "a TorchFunctionMode",
+    _C._len_torch_dispatch_stack: "a TorchDispatchMode",
+    _C._are_functorch_transforms_active: "a torch.func transform",
+    _C._is_tracing: "torch.jit.trace",
+}
+"""While one of these gives something true, every op must really be called."""
+FALSE_OUTSIDE_FOREIGN_MODES = {
+    _C._get_tracing_state: None,
+    _C._is_tracing: False,
+    _C._is_torch_function_mode_enabled: False,
+    _C._are_functorch_transforms_active: False,
+    _C._len_torch_function_stack: 0,
+    _C._len_torch_dispatch_stack: 0,
+}
+has_torch_function = _C._has_torch_function
+has_torch_function_variadic = (_C._has_torch_function_unary, _C._has_torch_function_variadic)
+
+SETTINGS = (torch.get_default_dtype, _C._get_deterministic_algorithms)
+"""What every op depends on, besides the modes that a trace can switch."""
+_ATTENTION = (_C._get_flash_sdp_enabled, _C._get_math_sdp_enabled, _C._get_mem_efficient_sdp_enabled)
+_KERNELS = (_C._get_cudnn_enabled, _C._get_mkldnn_enabled)
+SETTINGS_BY_OP: dict[str, tuple[Callable[[], object], ...]] = {
+    **dict.fromkeys(
+        ("scaled_dot_product_attention", "multi_head_attention_forward"),
+        (*_ATTENTION, _C._get_cudnn_sdp_enabled),
+    ),
+    **{f"conv{kind}{rank}d": _KERNELS for kind in ("", "_transpose") for rank in (1, 2, 3)},
+    **dict.fromkeys(("convolution", "batch_norm", "lstm", "gru"), _KERNELS),
+}
+"""Flags that choose an op's kernel, and so the strides of its result."""
+STATE_QUERIES = (
+    *SETTINGS,
+    *_ATTENTION,
+    *_KERNELS,
+    _C._get_cudnn_sdp_enabled,
+    _C._get_deterministic_algorithms_warn_only,
+    _C._get_float32_matmul_precision,
+    _C._get_privateuse1_backend_name,
+    _C._get_default_device,
+    _C._is_fwd_grad_enabled,
+    torch.get_num_threads,
+    torch.is_anomaly_enabled,
+)
+PURE_FUNCTIONS = (_C._is_autocast_available, _C._log_api_usage_once)
+
+module_call = vars(torch.nn.Module)["_wrapped_call_impl"]
+module_call_with_hooks = vars(torch.nn.Module)["_call_impl"]
+COMPILED_CALL = "_compiled_call_impl"
+MODULE_GLOBALS = vars(module)
+HOOK_TABLES = ("_backward_hooks", "_backward_pre_hooks", "_forward_hooks", "_forward_pre_hooks")
+MEMBER_TABLES = ("_parameters", "_buffers", "_modules")
+ASSERT_WITH = torch._check_with
+
+EAGER_MODULES = (
+    "torch.optim",
+    "torch.profiler",
+    "torch.random",
+    "torch.serialization",
+    "torch.autograd.functional",
+    "torch.autograd.profiler",
+    "torch.nn.utils.clip_grad",
+    "torch.utils.checkpoint",
+    "torch.utils.data",
+    "torch.distributed.distributed_c10d",
+    "torch.distributed.fsdp",
+    "torch.distributed.tensor",
+    "torch._dynamo",
+    "torch._functorch",
+    "torch._higher_order_ops",
+    "torch._tensor_str",
+)
+"""Python code that drives torch's C++ state. Tracing it would only give a chain of breaks."""
+
+
+def intercepts_functions(cls: type) -> bool:
+    return (
+        getattr(cls, "__torch_function__", _C._disabled_torch_function_impl)
+        not in (_C._disabled_torch_function_impl,)
+        and cls is not torch.Tensor
+    )
+
+
+def intercepts_dispatch(cls: Any) -> bool:
+    return cls.__torch_dispatch__ is not _C._disabled_torch_dispatch_impl
+
+
+def spelling_in_graphs(target: Callable[..., Any]) -> str:
+    """The dotted name under which fx's generated code will look `target` up."""
+    return torch.fx.node._get_qualified_name(target)
+
+
+INFERENCE_CONTEXT = "_inference_mode_context"
+"""Where `torch.inference_mode` keeps its `InferenceMode`."""
+
+
+def enter_context(context: Any) -> None:
+    context.__enter__()

@@ -1,0 +1,141 @@
+"""Torch's `ShapeEnv`, with its sympy expressions restated as the expressions that guards evaluate."""
+
+import contextlib
+import functools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import sympy
+import torch
+from torch._guards import GuardSource, Source, TracingContext, tracing
+from torch.fx.experimental import symbolic_shapes
+
+from graphlift.compat.fakes import FakeMode
+from graphlift_guards import Expression
+
+NEEDS_DATA = symbolic_shapes.GuardOnDataDependentSymNode
+_OPERATIONS = {
+    **{"Add": "add", "Mul": "mul", "Max": "max", "Min": "min", "And": "and_", "Or": "or_", "Not": "not_"},
+    **{"FloorDiv": "floordiv", "CleanDiv": "floordiv", "Mod": "mod", "PythonMod": "mod", "Abs": "abs"},
+    **{"IntTrueDiv": "truediv", "FloatTrueDiv": "truediv", "Pow": "pow", "PowByNatural": "pow"},
+    **{"FloatPow": "pow", "ToFloat": "float", "TruncToInt": "trunc", "RoundToInt": "round"},
+    **{"FloorToInt": "floor", "floor": "floor", "CeilToInt": "ceil", "ceiling": "ceil"},
+    **{"Equality": "eq", "Unequality": "ne", "StrictLessThan": "lt", "LessThan": "le"},
+    **{"StrictGreaterThan": "gt", "GreaterThan": "ge"},
+}
+_UNARY = frozenset({"not_", "abs", "float", "trunc", "round", "floor", "ceil"})
+
+
+@dataclass(frozen=True)
+class _Numbered(Source):
+    number: int
+
+    @property
+    def _name_template(self) -> str:
+        return f"number_{self.number}"
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return self._name_template
+
+    @property
+    def guard_source(self) -> GuardSource:  # type: ignore[override]
+        return GuardSource.LOCAL
+
+
+class _Inexpressible(Exception):
+    """No guard can evaluate this."""
+
+
+class Symbols:
+    """Symbolic ints, each standing for an expression over sources."""
+
+    def __init__(self) -> None:
+        self.env = symbolic_shapes.ShapeEnv(
+            allow_scalar_outputs=False, allow_dynamic_output_shape_ops=False, should_record_events=False
+        )
+        self._origins: dict[Any, Expression] = {}
+        self._hints: dict[Any, int] = {}
+        self._fixed: set[Any] = set()
+
+    def new(self, origin: Expression, hint: int, *, is_size: bool) -> torch.SymInt:
+        """A size is taken to be at least 2. Any other int may have any value."""
+        source, dynamic = _Numbered(len(self._origins)), symbolic_shapes.DimDynamic.DYNAMIC
+        create = self.env.create_symbol if is_size else self.env.create_unspecified_symbol
+        symbol = create(hint, source, dynamic)
+        self._origins[symbol], self._hints[symbol] = origin, hint
+        made: torch.SymInt = self.env.create_symintnode(symbol, hint=hint, source=source)  # type: ignore[assignment]
+        return made
+
+    def value(self, term: Any) -> Any:
+        """The int or SymInt for a term that `term_of` gave."""
+        return term if type(term) is int else self.env.create_symintnode(term, hint=self.hint(term))
+
+    def hint(self, term: Any) -> int:
+        return int(term.xreplace(self._hints))
+
+    def expression(self, term: Any) -> Expression:
+        """`term` over sources. What no guard could evaluate is fixed at its present value."""
+        try:
+            return self._restate(term)
+        except _Inexpressible:
+            self._fixed |= term.free_symbols & self._origins.keys()
+            return True if isinstance(term, sympy.logic.boolalg.Boolean) else self.hint(term)
+
+    def _restate(self, term: Any) -> Expression:
+        if term.is_Integer:
+            return int(term)
+        if term.is_Symbol:  # One that a backend made up is for an input whose size is guarded by value.
+            return self._origins[term] if term in self._origins else self._foreign_hint(term)
+        if term is sympy.true or term is sympy.false:
+            return bool(term)
+        if term.is_Float:
+            return float(term)
+        name = _OPERATIONS.get(type(term).__name__)
+        if name is None or (name == "pow" and term.args[1].is_negative):
+            raise _Inexpressible
+        operands = [self._restate(operand) for operand in term.args]
+        return (name, *operands) if name in _UNARY else functools.reduce(lambda a, b: (name, a, b), operands)
+
+    def _foreign_hint(self, symbol: Any) -> Expression:
+        hints = getattr(self.env, "backed_var_to_val", None) or self.env.var_to_val
+        if symbol not in hints:
+            raise _Inexpressible
+        return self._restate(hints[symbol])
+
+    def conditions(self) -> list[Expression]:
+        """Everything that has been assumed about the symbols so far."""
+        env = self.env
+        terms = [guard.expr for guard in env.guards]
+        terms += [each.expr for asserts in env.deferred_runtime_asserts.values() for each in asserts]
+        terms += [sympy.Eq(a, b, evaluate=False) for a, b in env.replacements.items()]
+        ours = [term for term in terms if not term.free_symbols.isdisjoint(self._origins)]
+        conditions = [self.expression(term) for term in ours]
+        for symbol, origin in self._origins.items():
+            bounds = env.var_to_range[symbol]
+            limits = (("ge", bounds.lower), ("le", bounds.upper))
+            conditions += [(name, origin, int(limit)) for name, limit in limits if _is_finite(limit)]
+        conditions += [("eq", self._origins[symbol], self._hints[symbol]) for symbol in self._fixed]
+        return [condition for condition in dict.fromkeys(conditions) if condition is not True]
+
+
+def _is_finite(limit: Any) -> bool:
+    return isinstance(limit, sympy.Integer) and abs(int(limit)) < 2**63 - 2
+
+
+def term_of(number: int | torch.SymInt) -> Any:
+    """An int, or a hashable stand-in for a SymInt."""
+    if type(number) is int:
+        return number
+    term = number.node.expr  # type: ignore[union-attr]
+    return int(term) if term.is_Integer else term
+
+
+@contextlib.contextmanager
+def presenting(mode: FakeMode, fakes: Sequence[tuple[torch.Tensor, torch.Tensor]]) -> Iterator[None]:
+    """Inside, a compiler that makes a fake of one of these real tensors gets the given one."""
+    for real, fake in fakes:
+        mode.fake_tensor_converter.set_tensor_memo(real, fake)  # type: ignore[arg-type]
+    with tracing(TracingContext(mode)):
+        yield

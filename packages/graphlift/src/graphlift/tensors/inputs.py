@@ -1,0 +1,110 @@
+"""The tensors that a trace finds: their guards, and which of their sizes are taken to vary."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from graphlift.compat import markers, names
+from graphlift.compat.tensor_access import storage_of
+from graphlift.tensors.graph import Input
+from graphlift.tensors.metadata import Meta
+from graphlift.tensors.reasons import TENSOR_KIND
+from graphlift.tensors.variable import Tensor
+from graphlift_guards import Distinct, Guard, Same, TensorMatches, TypeIs
+from graphlift_sources import Source, TensorFacts
+from graphlift_sources.tensors import facts_of
+from graphlift_variables import Unsupported
+
+if TYPE_CHECKING:
+    from graphlift.tensors.shapes import Shapes
+
+_WORD = re.compile(r"[A-Za-z]\w*")
+
+
+class Inputs:
+    def __init__(self, tracer: Any, shapes: Callable[[], Shapes], dynamic: bool | None) -> None:
+        self._tracer, self._shapes, self._dynamic = tracer, shapes, dynamic
+        self.found: list[Tensor] = []
+        self.used: dict[Source, tuple[Input, Tensor]] = {}
+        """Those that the graph takes."""
+        self.written: dict[Source, None] = {}
+
+    def describe(self, tensor: Tensor) -> Meta:
+        source = tensor.source
+        assert source is not None
+        facts = facts_of(tensor.real)
+        if not facts.plain or tensor.real.is_quantized:
+            raise Unsupported(TENSOR_KIND, f"{source.name} is not a plain dense tensor")
+        sizes, strides = facts.sizes, facts.strides
+        varying = (
+            None if issubclass(tensor.kind, torch.nn.Parameter) else self._varying(tensor, source, facts)
+        )
+        if varying is not None:
+            sizes, strides = self._shapes().layout(source, sizes, strides, varying)
+        meta = Meta(facts.dtype, facts.device, sizes, strides, facts.requires_grad, facts.inference)
+        if not meta.is_static:
+            sizes, strides = (tuple(n if type(n) is int else None for n in each) for each in (sizes, strides))  # type: ignore[misc]
+        self._tracer.require(
+            TensorMatches(
+                source,
+                tensor.kind,
+                meta.dtype,
+                meta.device,
+                meta.requires_grad,
+                sizes,
+                strides,
+                meta.inference,
+            )
+        )
+        return meta
+
+    def _varying(self, tensor: Tensor, source: Source, facts: TensorFacts) -> set[int] | None:
+        """The dimensions whose sizes vary; None if no stride does either."""
+        dims = range(len(facts.sizes))
+        varying, static = markers.marked_dims(tensor.real)
+        strides_vary = False
+        if self._dynamic and not _is_buffer(source):
+            varying.update(dims)
+        elif self._dynamic is not False and self._tracer.expectations.paths:
+            learnt = {dim for dim in dims if self._tracer.varies(source.size(dim), None)}
+            # Where a length has changed, the batch size is likely to be next.
+            varying |= learnt | ({0} if learnt and not _is_buffer(source) else set())
+            strides_vary = any(self._tracer.varies(source.stride(dim), None) for dim in dims)
+        varying = {dim for dim in dims if dim in varying and dim not in static and facts.sizes[dim] > 1}
+        return varying if varying or strides_vary else None
+
+    def node(self, tensor: Tensor) -> Input:
+        source = tensor.source
+        assert source is not None
+        name = source.label or (source.operand if type(source.operand) is str else source.name)
+        node = Input(torch.Tensor, (_WORD.findall(name) or ["tensor"])[-1] + "_", tensor.meta)
+        node.is_weight = issubclass(tensor.kind, torch.nn.Parameter) or _is_buffer(source)
+        self.used[source] = node, tensor
+        return node
+
+    def type_guards(self) -> Iterator[Guard]:
+        for tensor in self.found:
+            if tensor.known_meta is None:
+                yield TypeIs(tensor.source, tensor.kind)  # type: ignore[arg-type]
+
+    def overlap(self) -> tuple[bool, list[Guard]]:
+        """Whether an input that is written shares memory with another, and the guards that keep it so."""
+        if not self.written:
+            return False, []
+        owners: dict[object, Source] = {}
+        for source, (_, tensor) in self.used.items():
+            other = owners.setdefault(storage_of(tensor.real), source)
+            if other is not source and (source in self.written or other in self.written):
+                return True, [Same(other.query(storage_of), source.query(storage_of))]
+        others = [source.query(storage_of) for source in self.used if source not in self.written]
+        written = [source.query(storage_of) for source in self.written]
+        return False, [Distinct(written, others)] if len(self.used) > 1 else []
+
+
+def _is_buffer(source: Source) -> bool:
+    table = source.base
+    return table is not None and type(table.operand) is str and table.operand == names.MEMBER_TABLES[1]

@@ -1,0 +1,78 @@
+"""What tracing knows about a tensor. Equal metadata is one object, so it hashes by identity."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from graphlift.compat import fakes
+
+_interned: weakref.WeakValueDictionary[tuple[Any, ...], Meta] = weakref.WeakValueDictionary()
+
+
+class Meta:
+    """A size or stride is an int, or a term of the trace's symbols. The storage offset is left unknown."""
+
+    __slots__ = (
+        "__weakref__",
+        "device",
+        "dtype",
+        "inference",
+        "is_static",
+        "requires_grad",
+        "sizes",
+        "strides",
+    )
+    dtype: torch.dtype
+    device: torch.device
+    sizes: tuple[Any, ...]
+    strides: tuple[Any, ...]
+    requires_grad: bool
+    inference: bool
+    is_static: bool
+
+    def __new__(
+        cls,
+        dtype: Any,
+        device: Any,
+        sizes: tuple[Any, ...],
+        strides: tuple[Any, ...],
+        requires_grad: bool,
+        inference: bool,
+    ) -> Meta:
+        key = (dtype, device, sizes, strides, requires_grad, inference)
+        made = _interned.get(key)
+        if made is None:
+            made = _interned[key] = super().__new__(cls)
+            made.dtype, made.device, made.sizes, made.strides, made.requires_grad, made.inference = key
+            made.is_static = all(type(number) is int for number in (*sizes, *strides))
+        return made
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Meta, (self.dtype, self.device, self.sizes, self.strides, self.requires_grad, self.inference)
+
+    def __repr__(self) -> str:
+        return f"{str(self.dtype).removeprefix('torch.')}{list(self.sizes)}"
+
+    def needing_grad(self) -> Meta:
+        return Meta(self.dtype, self.device, self.sizes, self.strides, True, self.inference)
+
+    def mapped(self, convert: Callable[[Any], Any]) -> Meta:
+        sizes, strides = (tuple(map(convert, terms)) for terms in (self.sizes, self.strides))
+        return Meta(self.dtype, self.device, sizes, strides, self.requires_grad, self.inference)
+
+    def fake(self, mode: fakes.FakeMode, value: Callable[[Any], Any] = int, **options: Any) -> torch.Tensor:
+        """`value` gives the int or SymInt for each size and stride."""
+        return fakes.make_fake(
+            mode,
+            [value(size) for size in self.sizes],
+            [value(stride) for stride in self.strides],
+            self.dtype,
+            self.device,
+            requires_grad=self.requires_grad,
+            inference=self.inference,
+            **options,
+        )

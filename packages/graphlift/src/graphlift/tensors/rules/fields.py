@@ -1,0 +1,131 @@
+"""A tensor's attributes, and the methods that only read its metadata."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from graphlift.compat import names
+from graphlift.tensors.metadata import Meta
+from graphlift.tensors.reasons import TENSOR_STATE
+from graphlift.tensors.rules.operations import record
+from graphlift.tensors.rules.rulebook import RULES
+from graphlift.tensors.variable import Tensor
+from graphlift_variables import Constant, Tracer, Unsupported, Variable
+from graphlift_variables.base import FALSE, NONE, TRUE
+from graphlift_variables.identity import identical
+from graphlift_variables.sequences import new_tuple
+
+_FIELDS = vars(names.TensorBase)
+_DEVICES = ("cpu", "cuda", "xpu", "mps", "xla", "meta", "ipu", "mtia", "maia", "vulkan")
+_FACTS: dict[str, Callable[[Meta], object]] = {
+    "dtype": lambda meta: meta.dtype,
+    "device": lambda meta: meta.device,
+    "requires_grad": lambda meta: meta.requires_grad,
+    "ndim": lambda meta: len(meta.sizes),
+    "itemsize": lambda meta: meta.dtype.itemsize,
+    "layout": lambda meta: torch.strided,
+    **{
+        f"is_{kind}": lambda meta: False for kind in ("sparse", "sparse_csr", "mkldnn", "quantized", "nested")
+    },
+    **{f"is_{device}": lambda meta, device=device: meta.device.type == device for device in _DEVICES},  # type: ignore[misc]
+}
+
+
+def _fact(read: Callable[[Meta], object]) -> Callable[[Tracer, Tensor], Variable]:
+    return lambda tracer, tensor: tracer.wrap(read(tensor.meta))
+
+
+def _view(name: str) -> Callable[[Tracer, Tensor], Variable]:
+    return lambda tracer, tensor: record(tracer, getattr, name, (tensor, Constant(name)))
+
+
+def _shape(tracer: Tracer, tensor: Tensor) -> Variable:
+    return new_tuple(tracer, [*map(tracer.recorder.number, tensor.meta.sizes)], torch.Size)
+
+
+def _history(name: str, without_grad: Variable) -> Callable[[Tracer, Tensor], Variable]:
+    def read(tracer: Tracer, tensor: Tensor) -> Variable:
+        if not tensor.meta.requires_grad:
+            return without_grad
+        if tensor.source is None or tensor.source in tracer.recorder.inputs.written:
+            raise Unsupported(TENSOR_STATE, f"{name} is read from a tensor that does not exist yet")
+        return tensor.field(_FIELDS[name]) or NONE
+
+    return read
+
+
+def _grad(tracer: Tracer, tensor: Tensor) -> Variable:
+    descriptor = _FIELDS["grad"]
+    if descriptor not in tensor.fields and not Tensor.getters["is_leaf"](tracer, tensor).constant():  # type: ignore[union-attr]
+        raise Unsupported(TENSOR_STATE, "grad is read from a tensor that is not a leaf")
+    return tensor.field(descriptor) or NONE
+
+
+def _set_grad(tracer: Tracer, tensor: Tensor, value: Variable | None) -> Variable:
+    grad = NONE if value is None else value.force()
+    if not grad.is_singleton(None):
+        fits = type(grad) is Tensor and not identical(tracer, grad, tensor)
+        if not fits or any(
+            getattr(grad.meta, n) != getattr(tensor.meta, n) for n in ("dtype", "device", "sizes")
+        ):  # type: ignore[attr-defined]
+            raise Unsupported(TENSOR_STATE, "grad is set to something that may not fit")
+    tensor.set_field(_FIELDS["grad"], grad)
+    return NONE
+
+
+def _set_requires_grad(tracer: Tracer, tensor: Tensor, value: Variable | None) -> Variable:
+    if value is None or value.kind is not bool or tensor.meta.requires_grad:
+        raise Unsupported(TENSOR_STATE, "requires_grad is set")
+    record(tracer, "requires_grad_", "requires_grad_", (tensor, value))
+    return NONE
+
+
+def _set_data(tracer: Tracer, tensor: Tensor, value: Variable | None) -> Variable:
+    raise Unsupported(TENSOR_STATE, "a tensor's data is replaced")
+
+
+Tensor.getters.update(
+    {name: _fact(read) for name, read in _FACTS.items()},
+    **{name: _view(name) for name in ("T", "mT", "H", "mH", "real", "imag")},
+    shape=_shape,
+    data=lambda tracer, tensor: record(tracer, names.data_of, "data", (tensor,)),
+    nbytes=lambda tracer, tensor: tracer.recorder.query(getattr, "nbytes", (tensor, Constant("nbytes"))),
+    is_leaf=_history("is_leaf", TRUE),
+    grad_fn=_history("grad_fn", NONE),
+    retains_grad=_history("retains_grad", FALSE),
+    grad=_grad,
+    _grad=_grad,
+)
+Tensor.setters.update(grad=_set_grad, _grad=_set_grad, requires_grad=_set_requires_grad, data=_set_data)
+
+
+def _per_dimension(method: Any, attribute: str, kind: type) -> None:
+    @RULES.call(method)
+    def rule(tracer: Tracer, tensor: Variable, /, dim: Variable = NONE) -> Variable | None:
+        if type(tensor) is not Tensor:
+            return None
+        terms = getattr(tensor.meta, attribute)
+        if dim.is_singleton(None):
+            return new_tuple(tracer, [*map(tracer.recorder.number, terms)], kind)
+        if dim.kind is int and -len(terms) <= dim.constant() < len(terms):
+            return tracer.recorder.number(terms[dim.constant()])  # type: ignore[no-any-return]
+        return tracer.recorder.query(method.__name__, method.__name__, (tensor, dim))  # type: ignore[no-any-return]
+
+
+_per_dimension(names.TensorBase.size, "sizes", torch.Size)
+_per_dimension(names.TensorBase.stride, "strides", tuple)
+
+
+@RULES.call(names.TensorBase.dim, names.TensorBase.ndimension)
+def _rank(tracer: Tracer, tensor: Variable, /) -> Variable | None:
+    return Constant(len(tensor.meta.sizes)) if type(tensor) is Tensor else None
+
+
+@RULES.call(names.TensorBase.type)
+def _type(tracer: Tracer, tensor: Variable, /, *args: Variable, **kwargs: Variable) -> Variable:
+    if args or kwargs:
+        return record(tracer, "type", "type", (tensor, *args), kwargs)
+    return tracer.recorder.query("type", "type", (tensor,))  # type: ignore[no-any-return]

@@ -1,0 +1,88 @@
+"""Code written for `torch.compile`, and the parts of torch that are not traced."""
+
+from __future__ import annotations
+
+import types
+from typing import Any
+
+import torch
+
+from graphlift.compat import markers, names
+from graphlift.compat.markers import Mark
+from graphlift.tensors.reasons import TORCH_RUNTIME
+from graphlift.tensors.rules import polyfills
+from graphlift.tensors.rules.rulebook import RULES
+from graphlift_interpreter import directives
+from graphlift_variables import Call, Tracer, Unsupported, Variable
+from graphlift_variables.rulebook import Rule
+
+_DEPTH = 3
+
+RULES.call(torch.compiler.is_compiling)(directives.while_tracing)
+
+
+def _traced_as(function: Any, polyfill: Any) -> None:
+    RULES.call(function)(lambda tracer, /, *args, **kwargs: Call(tracer.wrap(polyfill), args, kwargs))
+
+
+_traced_as(torch.cond, polyfills.cond)
+_traced_as(names.ASSERT_WITH, polyfills.check_with)
+
+
+def _between_graphs(function: types.FunctionType) -> Rule:
+    detail = f"{function.__qualname__.partition('.<locals>')[0]} runs eagerly"
+
+    def rule(tracer: Tracer, /, *args: Variable, **kwargs: Variable) -> Variable:
+        raise Unsupported(TORCH_RUNTIME, detail)
+
+    rule.holds_for_code = True  # type: ignore[attr-defined]
+    return rule
+
+
+for _function in (torch.autograd.backward, torch.autograd.grad, torch.Tensor.backward):
+    RULES.call(_function)(_between_graphs(_function))  # type: ignore[arg-type]
+
+
+def _unwrapping(wrapper: types.FunctionType, *, outside_graph: bool) -> Rule:
+    def rule(tracer: Tracer, /, *args: Variable, **kwargs: Variable) -> Any:
+        holder: Any = tracer.wrap(wrapper)
+        wrapped = holder.namespace().get(markers.WRAPPED)
+        if outside_graph:
+            return directives.call_outside_graph(tracer, wrapped, *args, **kwargs)
+        return Call(wrapped, args, kwargs)
+
+    return rule
+
+
+def _constant_result(function: types.FunctionType) -> Rule:
+    def real(value: Any) -> Any:
+        return value.constant() if value.is_constant(_DEPTH) else value.force().real
+
+    def rule(tracer: Any, /, *args: Variable, **kwargs: Variable) -> Variable | None:
+        if any(each.source is None and not each.is_constant(_DEPTH) for each in (*args, *kwargs.values())):
+            return None
+        tracer.limit_to_process("it assumes that a function's result is constant")
+        values, options = [*map(real, args)], {name: real(value) for name, value in kwargs.items()}
+        results, key = tracer.request.remembered, (function, tracer.steps)
+        if key not in results:
+            results[key] = tracer.natively(function, *values, **options)
+        return tracer.wrap(results[key])  # type: ignore[no-any-return]
+
+    return rule
+
+
+@RULES.finder
+def _find(function: Any) -> Rule | None:
+    if type(function) is not types.FunctionType:
+        return None
+    mark = markers.mark_of(function)
+    if mark is None:
+        home = str(function.__globals__.get("__name__"))
+        return _between_graphs(function) if home.startswith(names.EAGER_MODULES) else None
+    if mark is Mark.GRAPH_BREAK:
+        return directives.request_break
+    if mark is Mark.DISABLED:
+        return directives.refuse_call
+    if mark is Mark.CONSTANT_RESULT:
+        return _constant_result(function)
+    return _unwrapping(function, outside_graph=mark is Mark.OWN_FRAME_DISABLED)

@@ -1,0 +1,240 @@
+"""Which calls are tensor operations, and how each becomes a node."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import types
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy
+import torch
+
+from graphlift.compat import names
+from graphlift.tensors import ranges
+from graphlift.tensors.reasons import ARGUMENT, TENSOR_DATA, TENSOR_KIND, TENSOR_STATE
+from graphlift.tensors.rules.rulebook import RULES
+from graphlift.tensors.variable import Tensor
+from graphlift_guards import TypeIs
+from graphlift_sources import Source
+from graphlift_variables import Constant, Instance, Reason, Tracer, Unsupported, Variable
+from graphlift_variables.base import NO_KEYWORDS, NOT_IMPLEMENTED, Outcome, boolean
+from graphlift_variables.errors import RAISES
+from graphlift_variables.instances import Scalar
+from graphlift_variables.numbers import Number
+from graphlift_variables.rulebook import Rule
+from graphlift_variables.sequences import exact_items
+
+_READ_METADATA = frozenset(
+    "is_contiguous is_floating_point is_complex is_signed is_same_size is_inference element_size numel "
+    "nelement get_device result_type promote_types can_cast is_conj is_neg dim_order".split()
+)
+_READ_DATA = frozenset(
+    "item tolist numpy equal allclose is_nonzero __bool__ __int__ __float__ __index__ __complex__ __array__ "
+    "__repr__ __format__ __contains__ apply_ map_ map2_ __dlpack__ __deepcopy__ __reduce_ex__".split()
+)
+_USE_STATE = frozenset(
+    "backward retain_grad register_hook register_post_accumulate_grad_hook detach_ set_ resize_ resize_as_ "
+    "as_strided_ share_memory_ is_shared storage untyped_storage data_ptr storage_offset is_set_to pin_memory "
+    "is_pinned record_stream as_subclass from_numpy frombuffer from_file from_dlpack rename_ _is_view".split()
+)
+_PYTHON_METHODS = frozenset(
+    "norm split unflatten stft istft __reversed__ __rsub__ __rdiv__ __rtruediv__ __pow__ __ipow__ __rpow__ "
+    "__rmod__ __floordiv__ __rfloordiv__ __rlshift__ __rrshift__ __rmatmul__".split()
+)
+_FUNCTIONAL = ("torch.nn.functional", "torch.functional")
+_C_METHODS = (types.MethodDescriptorType, types.WrapperDescriptorType)
+_CONVERSIONS = (bool, int, float, operator.index)
+_BUILTINS = {
+    id(function): function
+    for namespace in names.OP_NAMESPACES
+    for name in dir(namespace)
+    if type(function := getattr(namespace, name)) is types.BuiltinFunctionType and not name.endswith("__")
+}
+_STOCK_METHODS = {name: getattr(torch.Tensor, name) for name in (*vars(names.TensorBase), *_PYTHON_METHODS)}
+
+
+@RULES.loader(torch.Tensor)
+def _load(tracer: Tracer, source: Source, value: object) -> Variable:
+    kind = type(value)
+    is_plain = kind in (torch.Tensor, torch.nn.Parameter) or not (
+        _intercepts(tracer, kind) or names.intercepts_dispatch(kind)
+    )
+    if not is_plain or tracer.recorder is None:
+        tracer.require(TypeIs(source, kind))
+        return Instance(tracer, kind, source, value)
+    made = Tensor(tracer, kind, source, value)
+    tracer.recorder.inputs.found.append(made)
+    return made
+
+
+def _intercepts(tracer: Tracer, kind: type) -> bool:
+    return tracer.lookup(kind, "__torch_function__") is not None and names.intercepts_functions(kind)
+
+
+def record(
+    tracer: Tracer,
+    target: Any,
+    name: str,
+    args: Sequence[Variable],
+    kwargs: Mapping[str, Variable] = NO_KEYWORDS,
+) -> Variable:
+    if name in _READ_METADATA:
+        return tracer.recorder.query(target, name, args, kwargs)  # type: ignore[no-any-return]
+    result: Variable = tracer.recorder.call(target, name, args, kwargs)
+    if name in ranges.OPERATIONS and type(result) is Tensor and "out" not in kwargs:
+        ranges.note(name, args, result)
+    return result
+
+
+def _operation(target: Any, name: str) -> Rule:
+    def rule(tracer: Tracer, /, *args: Variable, **kwargs: Variable) -> Variable:
+        return record(tracer, target, name, args, kwargs)
+
+    return rule
+
+
+def _refusal(reason: Reason, detail: str) -> Rule:
+    def rule(tracer: Tracer, /, *args: Variable, **kwargs: Variable) -> Variable:
+        raise Unsupported(reason, detail)
+
+    return rule
+
+
+def _special_case(name: str) -> Rule | None:
+    if name in _READ_DATA:
+        return _refusal(TENSOR_DATA, f"{name.strip('_')}() needs a tensor's data")
+    if name in _USE_STATE:
+        return _refusal(TENSOR_STATE, f"{name}() works on a tensor's memory or its place in autograd")
+    return None
+
+
+def _method(descriptor: Any, name: str) -> Rule:
+    def rule(tracer: Tracer, receiver: Variable, /, *args: Variable, **kwargs: Variable) -> Variable:
+        if type(receiver.force()) is not Tensor:
+            raise Unsupported(TENSOR_KIND, f"{name} is called on a {receiver.kind.__name__}")
+        if name.endswith("__") and name not in ("__getitem__", "__setitem__") and args:
+            other = args[0].force()
+            if not _is_operand(other) and not _may_be_operand(tracer, other):
+                return NOT_IMPLEMENTED
+        # A node calls a method by name, which would run any override a second time.
+        is_stock = getattr(receiver.kind, name) is descriptor and getattr(torch.Tensor, name) is descriptor
+        return record(
+            tracer, name if is_stock else _unbound(name, descriptor), name, (receiver, *args), kwargs
+        )
+
+    return rule
+
+
+@functools.cache
+def _unbound(name: str, descriptor: Any) -> Any:
+    def method(*args: Any, **kwargs: Any) -> Any:
+        return descriptor(*args, **kwargs)
+
+    method.__name__ = method.__qualname__ = name
+    return method
+
+
+def _is_operand(value: Variable) -> bool:
+    if type(value) is Constant:
+        return issubclass(value.kind, (int, float, complex, numpy.number, numpy.bool_))
+    return type(value) in (Tensor, Number) or (type(value) is Scalar and value.payload.kind in (int, float))
+
+
+def _may_be_operand(tracer: Tracer, value: Variable) -> bool:
+    """Whether torch would do anything with `value` but decline it."""
+    return any(tracer.lookup(value.kind, name) for name in ("__torch_function__", "__array__", "__index__"))
+
+
+def _python_operation(function: types.FunctionType, rule: Rule) -> Rule:
+    """What cannot be one node may still be traced as the Python that it is."""
+
+    def attempt(tracer: Tracer, /, *args: Variable, **kwargs: Variable) -> Outcome | None:
+        try:
+            return rule(tracer, *args, **kwargs)
+        except Unsupported as refusal:
+            is_about_tensors = any(type(each.peek()) is Tensor for each in (*args, *kwargs.values()))
+            if refusal.reason in (RAISES, ARGUMENT) or not is_about_tensors:
+                return None
+            raise
+
+    return attempt
+
+
+@functools.cache
+def _rule_for_c(function: Any) -> Rule | None:
+    name = function.__name__
+    special = _special_case(name)
+    if type(function) in _C_METHODS:
+        return special or _method(function, name)
+    return special or _operation(function, name)
+
+
+@RULES.finder
+def _find(function: Any) -> Rule | None:
+    kind = type(function)
+    if id(function) in _BUILTINS or (kind in _C_METHODS and function.__objclass__ is names.TensorBase):
+        return _rule_for_c(function)
+    if kind in names.OPERATOR_TYPES:
+        name = function.__name__.partition(".")[0]
+        return (str(function).startswith("aten.") and _special_case(name)) or _operation(function, name)
+    if kind is not types.FunctionType or not str(function.__globals__.get("__name__")).startswith("torch."):
+        return None
+    name = function.__name__
+    if function.__module__ in _FUNCTIONAL and not name.startswith("_") and "<" not in function.__qualname__:
+        return _python_operation(function, _operation(function, name))
+    if function.__globals__["__name__"] != "torch._tensor":
+        return None
+    for method in _PYTHON_METHODS:
+        if _STOCK_METHODS[method] is function:
+            return _python_operation(function, _method(function, method))
+    return _special_case(name) if name != "__contains__" else None
+
+
+def _operate(tracer: Tracer, function: Any, operands: Sequence[Variable]) -> Outcome | None:
+    first: Any = operands[0]
+    if first.kind not in (torch.Tensor, torch.nn.Parameter) and type(first) is Tensor:
+        return None  # A subclass may define the operator.
+    if function is len:
+        return tracer.recorder.number(first.meta.sizes[0]) if first.meta.sizes else None  # type: ignore[no-any-return]
+    if function in _CONVERSIONS:
+        known = ranges.known_truth(first) if function is bool else None
+        if known is None:
+            raise Unsupported(TENSOR_DATA, f"{function.__name__}() of a tensor needs its data")
+        return boolean(known)
+    if function is not abs and function.__module__ != "_operator":
+        return None
+    if function is not operator.getitem and function is not operator.setitem:
+        if not all(map(_is_operand, operands)):
+            return None
+        if any(
+            type(each) is Tensor and each.kind not in (torch.Tensor, torch.nn.Parameter) for each in operands
+        ):
+            return None
+        if type(first) is not Tensor:
+            # `n += x` changes nothing, and fx would write `(-2) ** x` without its brackets.
+            function = _OUT_OF_PLACE.get(function, function)
+            if function is operator.pow:
+                return record(tracer, "__rpow__", "pow", operands[::-1])
+    return record(tracer, operator.abs if function is abs else function, function.__name__, operands)
+
+
+_OUT_OF_PLACE = {
+    getattr(operator, f"__i{name}__"): getattr(operator, f"__{name}__")
+    for name in "add sub mul truediv floordiv mod pow matmul lshift rshift and or xor".split()
+}
+Tensor.operators = _operate
+
+
+@RULES.call(*names.has_torch_function_variadic)
+def _any_intercepts(tracer: Tracer, /, *values: Variable) -> Variable:
+    return boolean(
+        any(type(each.force()) is not Tensor and _intercepts(tracer, each.kind) for each in values)
+    )
+
+
+@RULES.call(names.has_torch_function)
+def _any_item_intercepts(tracer: Tracer, values: Variable, /) -> Variable | None:
+    items = exact_items(values.force())
+    return None if items is None else _any_intercepts(tracer, *items)

@@ -1,0 +1,71 @@
+"""The variable for a tensor: a node of the graph, its metadata, and what shares its memory."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
+
+from graphlift.tensors.graph import Node
+from graphlift.tensors.metadata import Meta
+from graphlift_effects import Emitter
+from graphlift_sources import Source
+from graphlift_variables import Instance, Tracer, Variable
+from graphlift_variables.base import Outcome
+
+
+class Storage:
+    """The memory behind some tensors."""
+
+    __slots__ = ("bounds", "owner", "views")
+
+    def __init__(self, owner: Source | None = None) -> None:
+        self.owner = owner
+        """The input that it belongs to, if any."""
+        self.bounds: tuple[float, float] | None = None
+        """A closed range that all its values are known to lie in."""
+        self.views: dict[object, list[Tensor]] = {}
+        """The tensors that autograd takes to be views of one base, where a write could give all a history."""
+
+
+class Tensor(Instance):
+    """An input's metadata is read, and guarded, when it is first needed."""
+
+    __slots__ = ("family", "known_meta", "node", "storage")
+    is_array = True
+    operators: ClassVar[Callable[[Tracer, Any, Sequence[Variable]], Outcome | None]]
+    getters: ClassVar[dict[str, Callable[[Tracer, Tensor], Outcome]]] = {}
+    setters: ClassVar[dict[str, Callable[[Tracer, Tensor, Variable | None], Outcome]]] = {}
+    """The rules fill these three in."""
+
+    def __init__(self, tracer: Tracer, kind: type, source: Source | None = None, real: Any = None) -> None:
+        super().__init__(tracer, kind, source, real)
+        self.known_meta: Meta | None = None
+        self.node: Node | None = None
+        self.storage = Storage(source)
+        self.family: object = source
+        """What identifies the base that it is a view of, or itself; None until it has a view."""
+
+    @property
+    def meta(self) -> Meta:
+        if self.known_meta is None:
+            self.known_meta = self.tracer.recorder.inputs.describe(self)
+        return self.known_meta
+
+    def operate(self, function: Callable[..., Any], operands: Sequence[Variable]) -> Outcome | None:
+        return Tensor.operators(self.tracer, function, operands)
+
+    def read_field(self, descriptor: Any) -> Outcome | None:
+        getter = self.getters.get(descriptor.__name__) if _is_torch_field(descriptor) else None
+        return getter and getter(self.tracer, self)
+
+    def write_field(self, descriptor: Any, value: Variable | None) -> Outcome | None:
+        setter = self.setters.get(descriptor.__name__) if _is_torch_field(descriptor) else None
+        return setter and setter(self.tracer, self, value)
+
+    def allocate(self, out: Emitter) -> str:
+        name: str = self.tracer.recorder.output(self, out)
+        return name
+
+
+def _is_torch_field(descriptor: Any) -> bool:
+    return bool(descriptor.__objclass__.__module__ == "torch._C")
