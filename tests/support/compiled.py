@@ -1,0 +1,58 @@
+"""Compare a compiled call with the plain one, and state how many graphs that may take."""
+
+import copy
+
+import torch
+from snapshots import Snapshot, first_difference, observe
+
+import graphlift
+
+
+class Counting:
+    """A backend that counts the graphs it is given, and the operations that run in them."""
+
+    def __init__(self, inner="eager"):
+        self.inner = graphlift.lookup_backend(inner)
+        self.modules, self.ops = [], 0
+
+    @property
+    def graphs(self):
+        return len(self.modules)
+
+    def __call__(self, module, example_inputs):
+        self.modules.append(module)
+        size = sum(node.op.startswith("call_") for node in module.graph.nodes)
+        compiled = self.inner(module, example_inputs)
+
+        def run(*inputs):
+            self.ops += size
+            return compiled(*inputs)
+
+        return run
+
+
+def _observed(function, arguments, seed):
+    torch.manual_seed(seed)
+    seen = observe(function, arguments)
+    seen["generator"] = Snapshot()(torch.rand(1))
+    seen["modes"] = torch.is_grad_enabled(), torch.is_inference_mode_enabled(), torch.is_autocast_enabled("cpu")
+    return seen
+
+
+def check(function, *calls, graphs=None, backend="eager", fullgraph=True, **options):
+    """Make each call plainly and compiled; results, arguments, output and random state must be identical.
+
+    A call is a tuple of arguments, which is copied for each side, or a function that makes that tuple.
+    Returns the backend.
+    """
+    counting = Counting(backend)
+    compiled = graphlift.compile(function, backend=counting, fullgraph=fullgraph, **options)
+    for seed, call in enumerate(calls):
+        sides = []
+        for side in (function, compiled):
+            torch.manual_seed(seed)
+            sides.append(_observed(side, call() if callable(call) else copy.deepcopy(call), seed))
+        difference = first_difference(*sides)
+        assert difference is None, f"call {seed}: {difference}"
+    assert graphs is None or counting.graphs == graphs, f"{counting.graphs} graphs"
+    return counting
