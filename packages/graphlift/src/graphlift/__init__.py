@@ -2,12 +2,15 @@
 
 from graphlift.api import compile, mark_dynamic, reset
 from graphlift.backends import lookup_backend, register_backend
+from graphlift.report import Report, explain
 from graphlift_interpreter import GraphBreakError, disable, graph_break, is_compiling
 
 __all__ = [
     "GraphBreakError",
+    "Report",
     "compile",
     "disable",
+    "explain",
     "graph_break",
     "is_compiling",
     "lookup_backend",
