@@ -63,6 +63,10 @@ class History:
     breaks: list[Break] = field(default_factory=list)
     """Each place and reason once."""
     recompiles: list[Recompile] = field(default_factory=list)
+    loads: int = 0
+    """How many segments were loaded from a store instead."""
+    not_stored: list[str] = field(default_factory=list)
+    """Why the next process will have to trace again: each reason once."""
 
     def note(self, cause: Break) -> None:
         if all(known.key != cause.key for known in self.breaks):
