@@ -16,6 +16,12 @@ class Expectations:
         self.roots = set(roots)
         """The positions of the values whose numbers vary, down through plain containers."""
         self.paths: set[Hashable] = set()
+        self._arrays: set[Hashable] = set()
+        self._sizes_vary = False
+
+    def is_unseen_among_varying(self, array: Source) -> bool:
+        """Whether no earlier segment met this array, at a point where the sizes of others have changed."""
+        return self._sizes_vary and array.path not in self._arrays
 
     def varies(self, source: Source, value: object) -> bool:
         if self.paths and source.path in self.paths:
@@ -43,6 +49,7 @@ class Expectations:
                     if type(value) is type(guard.value) and repr(value) != repr(guard.value):
                         self.paths.add(guard.source.path)
                 elif type(guard) is TensorMatches:
+                    self._arrays.add(guard.source.path)
                     self._learn_sizes(guard, fetch(guard.source))
             except Missing:
                 continue
@@ -52,6 +59,7 @@ class Expectations:
         if facts.plain and len(facts.sizes) == len(guard.sizes):
             changed = [dim for dim, size in enumerate(guard.sizes) if size != facts.sizes[dim]]
             self.paths.update(source.size(dim).path for dim in changed)
+            self._sizes_vary |= bool(changed)
             if not changed:  # Otherwise the strides most likely follow from the sizes.
                 moved = [dim for dim, stride in enumerate(guard.strides) if stride != facts.strides[dim]]
                 self.paths.update(source.stride(dim).path for dim in moved)

@@ -10,6 +10,8 @@ import sympy
 import torch
 from torch._guards import GuardSource, Source, TracingContext, tracing
 from torch.fx.experimental import symbolic_shapes
+from torch.utils._sympy.numbers import int_oo
+from torch.utils._sympy.value_ranges import ValueRanges
 
 from graphlift.compat.fakes import FakeMode
 from graphlift_guards import Expression
@@ -60,10 +62,13 @@ class Symbols:
         self._fixed: set[Any] = set()
 
     def new(self, origin: Expression, hint: int, *, is_size: bool) -> torch.SymInt:
-        """A size is taken to be at least 2. Any other int may have any value."""
+        """A size is taken to be positive. Rules that treat 1 apart add that condition themselves."""
         source, dynamic = _Numbered(len(self._origins)), symbolic_shapes.DimDynamic.DYNAMIC
-        create = self.env.create_symbol if is_size else self.env.create_unspecified_symbol
-        symbol = create(hint, source, dynamic)
+        if is_size:
+            symbol = self.env.create_symbol(hint, source, dynamic, do_not_specialize_zero_one=True)
+            self.env.var_to_range[symbol] = ValueRanges(1, int_oo)
+        else:
+            symbol = self.env.create_unspecified_symbol(hint, source, dynamic)
         self._origins[symbol], self._hints[symbol] = origin, hint
         made: torch.SymInt = self.env.create_symintnode(symbol, hint=hint, source=source)  # type: ignore[assignment]
         return made

@@ -70,6 +70,12 @@ class Inputs:
         if self._dynamic and not _is_buffer(source):
             varying.update(dims)
         elif self._dynamic is not False and self._tracer.expectations.paths:
+            expectations = self._tracer.expectations
+            if not _is_buffer(source) and expectations.is_unseen_among_varying(source):
+                # Such as a cache that has just been filled. The last of many dimensions is a model's width.
+                expectations.paths.update(
+                    source.size(dim).path for dim in (dims[:-1] if len(dims) > 2 else dims)
+                )
             learnt = {dim for dim in dims if self._tracer.varies(source.size(dim), None)}
             # Where a length has changed, the batch size is likely to be next.
             varying |= learnt | ({0} if learnt and not _is_buffer(source) else set())
