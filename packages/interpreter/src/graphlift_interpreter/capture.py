@@ -14,9 +14,10 @@ from graphlift_interpreter import stops
 from graphlift_interpreter.domain import Domain
 from graphlift_interpreter.exits import Points
 from graphlift_interpreter.generators import Generator
-from graphlift_interpreter.history import Break, GraphBreakError, Location
+from graphlift_interpreter.history import Break, GraphBreakError
 from graphlift_interpreter.layouts import ENTRY, Layout, restore
 from graphlift_interpreter.machine import STEP_LIMIT, Arrived, Ended, LoopedBack, Machine
+from graphlift_interpreter.places import Location, Stack
 from graphlift_interpreter.segments import Body, Segment, body_for_end, body_for_stop, conditions
 from graphlift_interpreter.stops import Stop, Way
 from graphlift_interpreter.varying import Expectations
@@ -53,6 +54,9 @@ class Request:
     idle: int = 0
     fullgraph: bool = False
     may_specialise: bool = True
+    notes_sites: bool = False
+    receivers: frozenset[int] = frozenset()
+    """The ids of the streams and handlers that were in place when the function was entered."""
     remembered: dict[object, Any] = field(default_factory=dict)
     """What a rule must not work out twice, though the segment may be traced more than once."""
 
@@ -63,6 +67,7 @@ class Tracer(Machine):
     def __init__(self, request: Request, roots: Sequence[Source], stop_at: int) -> None:
         super().__init__(request.domain.rules, stop_at)
         self.request, self.expectations = request, request.expectations
+        self.sites: dict[int, Stack] = {}
         self.values = [self.load(root, value) for root, value in zip(roots, request.values, strict=True)]
         restore(self, request.layout, self.values)
         if request.layout is ENTRY:
@@ -83,8 +88,10 @@ class Tracer(Machine):
         """A recorder calls this before each operation."""
         if self.request.eager_code and self.user_frames()[-1].program.code in self.request.eager_code:
             raise Unsupported(REQUESTED, "capture is disabled for this function")
+        if self.request.notes_sites:
+            self.sites[self.recorded] = self.locations()
 
-    def locations(self) -> tuple[Location, ...]:
+    def locations(self) -> Stack:
         codes = [(frame.program.code, frame.line) for frame in self.user_frames()]
         return tuple(Location(code.co_filename, line, code.co_name) for code, line in codes)
 
@@ -122,6 +129,8 @@ class Capture:
         lock = locking and locking.lock.source
         segment = outcome.finish(self._name(), self.roots, self.request.rerun, self.kept, lock)
         segment.cause = self.report
+        if tracer.sites:
+            segment.sites = [stack for index, stack in tracer.sites.items() if index < tracer.recorded]
         del outcome, locking
         tracer.release()
         return segment

@@ -8,7 +8,7 @@ from typing import Protocol
 from graphlift_effects import Emitter
 from graphlift_guards import Guard
 from graphlift_interpreter.rulebook import RULES
-from graphlift_variables import Rules, Tracer
+from graphlift_variables import Rules, Tracer, Variable
 
 
 class Recorder(Protocol):
@@ -41,6 +41,10 @@ class Domain:
 
     def is_array(self, value: object) -> bool:
         return False
+
+    def freeze(self, array: Variable) -> Variable | None:
+        """What gives `array`, as it is now, to a `print` that runs after the graph. None breaks instead."""
+        return None
 
     def may_compute(self, value: object) -> bool:
         """Whether code that can reach `value` is worth tracing across a break."""

@@ -14,8 +14,11 @@ from typing import Any, Protocol
 from graphlift_guards import Dispatcher
 from graphlift_interpreter.capture import Capture, Request
 from graphlift_interpreter.domain import Domain
-from graphlift_interpreter.history import GraphBreakError, History, Location, Recompile
+from graphlift_interpreter.history import GraphBreakError, History, Recompile
 from graphlift_interpreter.layouts import ENTRY, Layout
+from graphlift_interpreter.misses import Miss, why_missed
+from graphlift_interpreter.places import Location, Stack, with_caller
+from graphlift_interpreter.output import installed_receivers
 from graphlift_interpreter.segments import Segment
 from graphlift_interpreter.stops import Stop, Way
 from graphlift_interpreter.varying import Expectations
@@ -56,6 +59,9 @@ class Cache:
         self.history = History()
         self.points: dict[Layout, Point] = {}
         self.eager_code: set[Any] = set()
+        self.receivers: frozenset[int] = frozenset()
+        self.notes_sites = False
+        """Whether to note the source line of every array operation, which slows capture."""
         self._warned: set[str] = set()
         self.entry = self._point(ENTRY, (), 0)
 
@@ -74,9 +80,14 @@ class Cache:
             self.points, self.history = {ENTRY: self.entry}, History()
             self._warned.clear()
 
+    def calls(self) -> int:
+        entry = self.entry
+        return self.history.past_calls + sum(map(entry.runs, entry.segments)) + entry.native_runs()
+
     def warn_once(self, topic: str, message: str) -> None:
         if topic not in self._warned:
             self._warned.add(topic)
+            self.history.warnings.append(message)
             warnings.warn(f"graphlift: {self.name}: {message}", RuntimeWarning, stacklevel=2)
 
 
@@ -93,13 +104,23 @@ class Point:
         everything = range(len(list(self.layout.names()))) if self.cache.settings.dynamic else ()
         self.expectations = Expectations(everything)
         self.dispatcher.clear()
+        self._native.clear()
         self.dispatcher.miss = self._miss if len(self.cache.points) < POINT_LIMIT else self._native
 
     def take(self, values: Sequence[Any]) -> Any:
         """As an exit: run the top frame natively from here."""
         return self._native(values)  # type: ignore[arg-type]
 
-    def locations(self) -> tuple[Location, ...]:
+    def runs(self, segment: Segment) -> int:
+        """The first run is no hit of the dispatcher."""
+        return self.dispatcher.hits(segment.check) + 1
+
+    def native_runs(self) -> int:
+        """How often the point was reached after it had given up tracing."""
+        native = self._native
+        return sum(native.hits(check) + 1 for check in native.checks) if self.dispatcher.miss is native else 0
+
+    def locations(self) -> Stack:
         shapes = [shape for shape in self.layout.running if not shape.is_polyfill]
         return tuple(Location(s.program.code.co_filename, s.line, s.program.code.co_name) for s in shapes)
 
@@ -108,7 +129,8 @@ class Point:
         request = Request(
             self.layout, values, cache.settings.domain, cache, self.expectations, self, cache.eager_code
         )
-        request.idle, request.fullgraph = self.idle, fullgraph
+        request.idle, request.fullgraph, request.notes_sites = self.idle, fullgraph, cache.notes_sites
+        request.receivers = cache.receivers
         request.may_specialise = fullgraph or self.layout is ENTRY or len(self.segments) < _SPECIALISATIONS
         return request
 
@@ -147,11 +169,9 @@ class Point:
         cache, started = self.cache, time.perf_counter()
         settings, why = cache.settings, self._why_missed(values)
         for dead in [segment for segment in self.segments if not segment.check.alive]:
-            self.dispatcher.remove(dead.check)
-            self.segments.remove(dead)
-            del self._functions[dead]
+            self._drop(dead)
         if len(self.segments) >= (ENTRY_LIMIT if self.layout is ENTRY else RESUME_LIMIT):
-            message = f"{len(self.segments)} variants were captured and another is needed, because {why}"
+            message = f"{len(self.segments)} variants were captured and another is needed, because {why and why.text}"
             if settings.fullgraph:
                 raise GraphBreakError(f"{cache.name}: {message}")
             cache.warn_once("limit", f"{message}. New variants run eagerly.")
@@ -160,15 +180,15 @@ class Point:
         if settings.dynamic is not False or self.layout is not ENTRY:
             for earlier in self.segments[-_RECENT:]:
                 self.expectations.learn(earlier.check.guards, values)
+        if self.layout is ENTRY:
+            cache.receivers = installed_receivers()
         segment = settings.store and settings.store.load(self, values)
         if segment is None:
             segment = self._trace(values)
-            segment.seconds = time.perf_counter() - started
-            if why is not None:
-                cache.history.recompiles.append(Recompile(why, self.locations(), segment.seconds))
-        if segment.cause is not None:
-            cache.history.note(segment.cause)
-            _log.info("%s", segment.cause)
+        else:
+            why = None
+        segment.seconds = time.perf_counter() - started
+        self._note(segment, why)
         function = self._functions[segment] = segment.function(self.dispatcher)
         self.segments.append(segment)
         self.dispatcher.add(segment.check, function)
@@ -187,9 +207,24 @@ class Point:
             settings.store.save(self, values, segment)
         return segment
 
-    def _why_missed(self, values: Any) -> str | None:
-        if not self.segments:
-            return None
-        why = str(self.segments[-1].check.explain(values))
-        _log.info("%s needs another variant: %s", self.cache.name, why)
-        return why
+    def _why_missed(self, values: Any) -> Miss | None:
+        return why_missed(self.dispatcher.checks, self.layout, values) if self.segments else None
+
+    def _note(self, segment: Segment, why: Miss | None) -> None:
+        cache, history = self.cache, self.cache.history
+        history.seconds += segment.seconds
+        if why is not None and not why.is_new_path:
+            stack, call = with_caller(self.locations()), cache.calls() + (self.layout is ENTRY)
+            history.recompiles.append(Recompile(why.reason, why.text, stack, segment.seconds, call))
+            _log.info("%s is recompiled: %s [%s]", cache.name, why.text, why.reason.code)
+        if segment.cause is not None and (new := history.note(segment.cause)):
+            _log.info("graph break at %s", new)
+
+    def _drop(self, segment: Segment) -> None:
+        history, runs = self.cache.history, self.runs(segment)
+        history.past_calls += runs * (self.layout is ENTRY)
+        if segment.cause is not None:
+            history.past_runs[segment.cause.key] += runs
+        self.dispatcher.remove(segment.check)
+        self.segments.remove(segment)
+        del self._functions[segment]

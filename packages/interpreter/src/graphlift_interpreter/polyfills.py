@@ -9,6 +9,10 @@ from graphlift_variables.polyfills.versions import SINCE_3_13
 __graphlift_polyfill__ = True
 
 
+def call_with(function: Any, keywords: Any, /, *args: Any) -> Any:
+    return function(*args, **keywords)
+
+
 def close_generator(generator: Any) -> Any:
     """gen_close."""
     try:

@@ -10,8 +10,9 @@ from graphlift.compat import tensor_access
 from graphlift.tensors.compiling import Compiler
 from graphlift.tensors.recorder import Recorder
 from graphlift.tensors.rules import RULES
+from graphlift.tensors.showing import snapshot
 from graphlift_interpreter import Domain
-from graphlift_variables import Tracer
+from graphlift_variables import Tracer, Variable
 
 _SIGNS_OF_WORK = (torch.Tensor, torch.nn.Module)
 
@@ -30,6 +31,9 @@ class TorchDomain(Domain):
 
     def is_array(self, value: object) -> bool:
         return issubclass(type(value), torch.Tensor)
+
+    def freeze(self, array: Variable) -> Variable | None:
+        return snapshot(array)
 
     def may_compute(self, value: object) -> bool:
         if type(value) is types.ModuleType:

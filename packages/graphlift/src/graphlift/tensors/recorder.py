@@ -20,7 +20,7 @@ from graphlift.tensors.metadata import Meta
 from graphlift.tensors.modes import Modes
 from graphlift.tensors.reasons import FAILURE_ORDER, TENSOR_STATE
 from graphlift.tensors.runner import SMALL, Hazards, float_tensor
-from graphlift.tensors.variable import Tensor
+from graphlift.tensors.variable import Storage, Tensor
 from graphlift_effects import Emitter
 from graphlift_guards import Guard, Holds
 from graphlift_variables import Constant, Unsupported, Variable
@@ -44,6 +44,7 @@ class Recorder:
         self.nodes: list[Node] = []
         self.modes = Modes(tracer, self.nodes)
         self.inputs = Inputs(tracer, self.shapes, dynamic)
+        self.writes: list[Storage] = []
         self.runs_as_is = False
         """Whether the graph does something that a tracing compiler would get wrong."""
         self._shapes: Shapes | None = None
@@ -151,6 +152,7 @@ class Recorder:
     def _write(self, tensor: Tensor, meta: Meta) -> None:
         storage, before = tensor.storage, tensor.meta
         storage.bounds = None
+        self.writes.append(storage)
         if storage.owner is not None:
             self.inputs.written[storage.owner] = None
             self._is_irreversible |= self.inputs.used[storage.owner][1].real.numel() > SMALL
