@@ -45,8 +45,9 @@ def compiled_functions(twin: nn.Module) -> list[Function]:
     return own + [function for child in state.children.values() for function in compiled_functions(child)]
 
 
-def call_module(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-    return module(*args, **kwargs)
+def call_module(self: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+    """Explanations call the module by this parameter's name."""
+    return self(*args, **kwargs)
 
 
 class _State:
@@ -58,6 +59,8 @@ class _State:
         self.module = module
         self.compile_function = compile_function
         self.call = compile_function(call_module)
+        if cache := getattr(self.call, "__graphlift__", None):
+            cache.name = type(module).__qualname__
         self.forwards: dict[bool, tuple[Function, Function]] = {}
         self.methods: dict[Function, Function] = {}
         self.children: dict[int, nn.Module] = {}

@@ -19,6 +19,7 @@ from graphlift_interpreter.handlers import call_operands
 from graphlift_interpreter.history import Break
 from graphlift_interpreter.layouts import drop_dead, flatten
 from graphlift_interpreter.machine import Ended, Machine
+from graphlift_interpreter.places import Stack
 from graphlift_interpreter.stops import Way
 from graphlift_interpreter.tracebacks import reraise
 from graphlift_sources import Source
@@ -46,6 +47,8 @@ class Segment:
     process_bound: str | None = None
     """Why it is valid in this process only, if so."""
     seconds: float = field(default=0.0, compare=False)
+    sites: Sequence[Stack] = ()
+    """Where each array operation was, if its cache asked for that."""
 
     def function(self, retry: Callable[[Any], Any]) -> Callable[..., Any]:
         """What to call with the reads of `check`."""

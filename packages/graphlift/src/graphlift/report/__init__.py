@@ -1,5 +1,6 @@
 """What has happened to a compiled function, for people and for programs."""
 
-from graphlift.report.collecting import Report, explain
+from graphlift.report.collecting import explain
+from graphlift.report.records import Report
 
 __all__ = ["Report", "explain"]

@@ -1,29 +1,91 @@
-"""Gathers a report from the caches of a compiled function."""
+"""Gathers a report from the caches of a compiled function, and changes nothing in them."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
-from torch import fx
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from graphlift.api import caches_of
-from graphlift_interpreter.history import Break, Recompile
-
-
-@dataclass(frozen=True)
-class Report:
-    graphs: list[fx.GraphModule]
-    breaks: list[Break]
-    recompiles: list[Recompile]
-    captures: int
+from graphlift.report.records import CountedBreak, CountedRecompile, Report
+from graphlift.report.text import split_cause
+from graphlift.tensors.compiling import Compiler
+from graphlift_interpreter.exits import Go, Step
+from graphlift_interpreter.points import Cache, Point
+from graphlift_interpreter.segments import Segment
 
 
 def explain(compiled: object) -> Report:
     """What has happened so far to the result of `graphlift.compile`."""
-    caches = caches_of(compiled)
+    return report_of(caches_of(compiled))
+
+
+def report_of(caches: Sequence[Cache]) -> Report:
+    histories, compilers = [cache.history for cache in caches], [*map(compiler_of, caches)]
+    in_backend = sum(compiler.seconds for compiler in compilers)
     return Report(
-        [graph for cache in caches for graph in cache.settings.domain.compiler.graphs],  # type: ignore[attr-defined]
-        [each for cache in caches for each in cache.history.breaks],
-        [each for cache in caches for each in cache.history.recompiles],
-        sum(cache.history.captures for cache in caches),
+        name=caches[0].name,
+        calls=sum(cache.calls() for cache in caches),
+        graphs=[graph for compiler in compilers for graph in compiler.graphs],
+        breaks=_breaks(caches),
+        recompiles=_recompiles(caches),
+        captures=sum(history.captures for history in histories),
+        loads=sum(history.loads for history in histories),
+        not_stored=[*dict.fromkeys(why for history in histories for why in history.not_stored)],
+        warnings=[
+            *(warning for history in histories for warning in history.warnings),
+            *(compiler.failure for compiler in compilers if compiler.failure),
+        ],
+        capture_seconds=max(sum(history.seconds for history in histories) - in_backend, 0.0),
+        backend_seconds=in_backend,
     )
+
+
+def compiler_of(cache: Cache) -> Compiler:
+    return cache.settings.domain.compiler  # type: ignore[attr-defined, no-any-return]
+
+
+def segments_of(cache: Cache) -> Iterator[tuple[Point, Segment]]:
+    for point in list(cache.points.values()):
+        yield from ((point, segment) for segment in list(point.segments))
+
+
+def _breaks(caches: Sequence[Cache]) -> list[CountedBreak]:
+    first = {}
+    counts: Counter[object] = Counter()
+    seconds: dict[object, float] = defaultdict(float)
+    for cache in caches:
+        for key, cause in zip(cache.history.break_keys, cache.history.breaks, strict=False):
+            first[key] = first.get(key, cause)
+        counts += cache.history.past_runs
+        charged = set()
+        for point, segment in segments_of(cache):
+            if segment.cause is not None:
+                counts[segment.cause.key] += point.runs(segment)
+                following = _following(cache, segment)
+                if following is not None and following not in charged:
+                    charged.add(following)
+                    seconds[segment.cause.key] += sum(each.seconds for each in following.segments)
+    return [
+        CountedBreak(**vars(cause), count=counts[key], seconds=seconds[key]) for key, cause in first.items()
+    ]
+
+
+def _following(cache: Cache, segment: Segment) -> Point | None:
+    for value in segment.namespace.values():
+        if type(value) is Step or type(value) is Go:
+            return cache.points.get(value.layout.with_result() if type(value) is Step else value.layout)
+    return None
+
+
+def _recompiles(caches: Sequence[Cache]) -> list[CountedRecompile]:
+    """A change that goes on to fail later segments of the same call, under other names, is one cause."""
+    merged: dict[str, CountedRecompile] = {}
+    for cache in caches:
+        first_in_call: dict[object, str] = {}
+        for each in cache.history.recompiles:
+            _, before, after = split_cause(each.cause)
+            key = first_in_call.setdefault((each.call, each.reason, before, after or each.cause), each.cause)
+            known = merged.get(key) or CountedRecompile(**vars(each) | {"seconds": 0.0}, count=0)
+            merged[key] = replace(known, count=known.count + 1, seconds=known.seconds + each.seconds)
+    return list(merged.values())

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch import fx
 
+from graphlift import progress
 from graphlift.backends import Backend, builtin
 from graphlift.compat import fakes
 from graphlift.tensors.graph import Graph
@@ -34,7 +35,8 @@ class Compiler:
         self.seconds = 0.0
         """How long the backend has taken in all."""
         self._static: dict[object, Runner] = {}
-        self._has_warned = False
+        self.failure: str | None = None
+        """What went wrong the first time that the backend failed."""
 
     def compile(
         self,
@@ -79,7 +81,8 @@ class Compiler:
         # A backend may run the graph, or trace it, and neither may draw from the user's generator.
         state = torch.default_generator.get_state()
         try:
-            compiled = self.backend(module, list(examples))
+            with progress.shown(f"compiling a graph of {len(module.graph.nodes)} nodes"):
+                compiled = self.backend(module, list(examples))
         finally:
             if not torch.equal(state, torch.default_generator.get_state()) and threading.active_count() == 1:
                 torch.default_generator.set_state(state)
@@ -120,9 +123,6 @@ class Compiler:
         if self._strict:
             raise error
         _log.debug("the backend failed", exc_info=error)
-        if not self._has_warned:
-            self._has_warned = True
-            message = (
-                f"graphlift: the backend failed, so the graph runs eagerly: {type(error).__name__}: {error}"
-            )
-            warnings.warn(message, RuntimeWarning, stacklevel=2)
+        if self.failure is None:
+            self.failure = f"the backend failed, so the graph runs eagerly: {type(error).__name__}: {error}"
+            warnings.warn(f"graphlift: {self.failure}", RuntimeWarning, stacklevel=2)

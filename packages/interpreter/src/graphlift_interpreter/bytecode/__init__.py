@@ -1,6 +1,7 @@
 """All that depends on the version of CPython: decoding its bytecode, and continuing a frame natively."""
 
 from graphlift_interpreter.bytecode.decoder import decode
+from graphlift_interpreter.bytecode.excerpts import excerpt
 from graphlift_interpreter.bytecode.flow import live_slots, loop_headers
 from graphlift_interpreter.bytecode.instructions import Handler, Instruction, Op, Program
 from graphlift_interpreter.bytecode.native import SUPPORTED
@@ -15,6 +16,7 @@ __all__ = [
     "Program",
     "call_site",
     "decode",
+    "excerpt",
     "live_slots",
     "loop_headers",
     "resume",

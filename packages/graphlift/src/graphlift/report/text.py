@@ -1,0 +1,83 @@
+"""A report in a few lines: one for each break or changing value, and each piece of advice once."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from graphlift_interpreter.places import describe
+from graphlift_variables import Reason
+
+if TYPE_CHECKING:
+    from graphlift.report.records import CountedRecompile, Report
+
+_CHANGE = re.compile(r"(.*?) (?:was|were) (.*), now (.*)", re.DOTALL)
+_LATER_VALUES = 3
+Finding = tuple[Reason, str]
+
+
+def render(report: Report) -> str:
+    lines = [f"{report.name}: {summary(report)}"]
+    for title, found in findings(report).items():
+        lines += [f"{title}:", *_under_advice(found)] if found else []
+    lines += [f"Ran eagerly: {warning}" for warning in report.warnings]
+    if report.not_stored:
+        lines.append(f"Not kept in the disk cache: {'; '.join(report.not_stored)}")
+    return "\n".join(lines)
+
+
+def summary(report: Report) -> str:
+    if not report.calls:
+        return "not called yet"
+    graphs = f"{counted(len(report.graphs), 'graph')} of {counted(sum(report.operations), 'operation')}"
+    loaded = f" and {report.loads} loaded from disk" if report.loads else ""
+    return (
+        f"{counted(report.calls, 'call')}, {graphs}, {counted(report.captures, 'segment')} captured{loaded}; "
+        f"{duration(report.capture_seconds)} in capture, {duration(report.backend_seconds)} in the backend"
+    )
+
+
+def findings(report: Report) -> dict[str, list[Finding]]:
+    by_subject: dict[object, list[CountedRecompile]] = {}
+    for each in report.recompiles:
+        by_subject.setdefault((each.reason, split_cause(each.cause)[0]), []).append(each)
+    return {
+        "Graph breaks": [
+            (each.reason, f"{each.headline} {_cost(each.count, each.seconds)}") for each in report.breaks
+        ],
+        "Recompiles": [(changes[0].reason, _changes(changes)) for changes in by_subject.values()],
+    }
+
+
+def split_cause(cause: str) -> tuple[str, str, str]:
+    """What changed, from what and to what; the last two are empty if `cause` has another form."""
+    match = _CHANGE.fullmatch(cause)
+    return (match[1], match[2], match[3]) if match else (cause, "", "")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds:.1f} s" if seconds >= 1 else f"{seconds * 1000:.0f} ms"
+
+
+def _changes(changes: Sequence[CountedRecompile]) -> str:
+    first, *later = changes
+    values = [split_cause(each.cause)[2] for each in later[:_LATER_VALUES]]
+    values += ["..."] * (len(later) > _LATER_VALUES)
+    then = f", then {', '.join(values)}" if values else ""
+    cost = _cost(sum(each.count for each in changes), sum(each.seconds for each in changes))
+    return f"{describe(first.stack)}: {first.cause}{then} [{first.reason.code}] {cost}"
+
+
+def _cost(count: int, seconds: float) -> str:
+    return f"({counted(count, 'time')}, {duration(seconds)})"
+
+
+def _under_advice(found: Sequence[Finding]) -> Iterator[str]:
+    for reason in dict.fromkeys(reason for reason, _ in found):
+        yield from (f"  {line}" for each, line in found if each == reason)
+        yield f"    {reason.advice}"
