@@ -203,7 +203,7 @@ class _Twin:
 
 
 def _state(twin: object) -> _State:
-    return cast(type[_Twin], type(twin))._twin_state
+    return cast("type[_Twin]", type(twin))._twin_state
 
 
 def _class_for(state: _State) -> type:

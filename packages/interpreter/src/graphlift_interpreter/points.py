@@ -17,8 +17,8 @@ from graphlift_interpreter.domain import Domain
 from graphlift_interpreter.history import GraphBreakError, History, Recompile
 from graphlift_interpreter.layouts import ENTRY, Layout
 from graphlift_interpreter.misses import Miss, why_missed
-from graphlift_interpreter.places import Location, Stack, with_caller
 from graphlift_interpreter.output import installed_receivers
+from graphlift_interpreter.places import Location, Stack, with_caller
 from graphlift_interpreter.segments import Segment
 from graphlift_interpreter.stops import Stop, Way
 from graphlift_interpreter.varying import Expectations
@@ -170,8 +170,8 @@ class Point:
         settings, why = cache.settings, self._why_missed(values)
         for dead in [segment for segment in self.segments if not segment.check.alive]:
             self._drop(dead)
-        if len(self.segments) >= (ENTRY_LIMIT if self.layout is ENTRY else RESUME_LIMIT):
-            message = f"{len(self.segments)} variants were captured and another is needed, because {why and why.text}"
+        if why and len(self.segments) >= (ENTRY_LIMIT if self.layout is ENTRY else RESUME_LIMIT):
+            message = f"{len(self.segments)} variants were captured and another is needed, because {why.text}"
             if settings.fullgraph:
                 raise GraphBreakError(f"{cache.name}: {message}")
             cache.warn_once("limit", f"{message}. New variants run eagerly.")

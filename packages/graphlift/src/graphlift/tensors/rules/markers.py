@@ -29,13 +29,13 @@ _traced_as(torch.cond, polyfills.cond)
 _traced_as(names.ASSERT_WITH, polyfills.check_with)
 
 
-def _between_graphs(function: types.FunctionType) -> Rule:
+def _between_graphs(function: types.FunctionType, *, by_code: bool = True) -> Rule:
     detail = f"{function.__qualname__.partition('.<locals>')[0]} runs eagerly"
 
     def rule(tracer: Tracer, /, *args: Variable, **kwargs: Variable) -> Variable:
         raise Unsupported(TORCH_RUNTIME, detail)
 
-    rule.holds_for_code = True  # type: ignore[attr-defined]
+    rule.holds_for_code = by_code  # type: ignore[attr-defined]
     return rule
 
 
@@ -81,8 +81,9 @@ def _find(function: Any) -> Rule | None:
         return _between_graphs(function) if home.startswith(names.EAGER_MODULES) else None
     if mark is Mark.GRAPH_BREAK:
         return directives.request_break
-    if mark is Mark.DISABLED:
-        return directives.refuse_call
+    if mark is Mark.DISABLED:  # Torch disables some of its own, which no user can undo.
+        is_torchs = str(function.__module__).startswith("torch.")
+        return _between_graphs(function, by_code=False) if is_torchs else directives.refuse_call
     if mark is Mark.CONSTANT_RESULT:
         return _constant_result(function)
     return _unwrapping(function, outside_graph=mark is Mark.OWN_FRAME_DISABLED)
