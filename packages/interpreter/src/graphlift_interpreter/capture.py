@@ -55,6 +55,8 @@ class Request:
     fullgraph: bool = False
     may_specialise: bool = True
     notes_sites: bool = False
+    causes: list[Guard] | None = None
+    """If given, it collects what led to the break, which the segment itself need not depend on."""
     receivers: frozenset[int] = frozenset()
     """The ids of the streams and handlers that were in place when the function was entered."""
     remembered: dict[object, Any] = field(default_factory=dict)
@@ -202,3 +204,5 @@ class Capture:
         self.report = None if cause.reason is NEXT_ITERATION else report
         if cause.reason in CONDITIONAL or not tracer.steps:
             self.kept += conditions(tracer)
+        elif self.request.causes is not None:
+            self.request.causes += tracer.guards()

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from graphlift_guards import Dispatcher
+from graphlift_guards import Dispatcher, Guard
 from graphlift_interpreter.capture import Capture, Request
 from graphlift_interpreter.domain import Domain
 from graphlift_interpreter.history import GraphBreakError, History, Recompile
@@ -38,7 +38,8 @@ class Store(Protocol):
     def load(self, point: Point, values: Sequence[object]) -> Segment | None:
         """A segment whose guards hold for `values`."""
 
-    def save(self, point: Point, values: Sequence[object], segment: Segment) -> None: ...
+    def save(self, point: Point, values: Sequence[object], segment: Segment, causes: Sequence[Guard]) -> None:
+        """`causes` held when tracing met the segment's break."""
 
 
 @dataclass(frozen=True)
@@ -200,11 +201,13 @@ class Point:
     def _trace(self, values: Any) -> Segment:
         settings, history = self.cache.settings, self.cache.history
         forced = Stop(settings.break_at, Way.STEP) if settings.break_at and not history.captures else None
-        segment = Capture(self._request(values, settings.fullgraph)).segment(forced)
+        request = self._request(values, settings.fullgraph)
+        request.causes = [] if settings.store else None
+        segment = Capture(request).segment(forced)
         history.captures += 1
         _log.debug("captured, under %d guards:\n%s", len(segment.check), segment.text)
         if settings.store is not None:
-            settings.store.save(self, values, segment)
+            settings.store.save(self, values, segment, request.causes or ())
         return segment
 
     def _why_missed(self, values: Any) -> Miss | None:

@@ -14,6 +14,7 @@ TensorBase: Any = _C.TensorBase
 OP_NAMESPACES = (_C._VariableFunctions, _C._nn, _C._linalg, _C._fft, _C._special)
 OPERATOR_TYPES = (_ops.OpOverload, _ops.OpOverloadPacket)
 OPERATOR_HOLDERS = (type(torch.ops), _ops._OpNamespace)
+QUANTIZED_DTYPES = (torch.qint8, torch.quint8, torch.qint32, torch.quint4x2, torch.quint2x4)
 data_of: Callable[..., Any] = _C._autograd._get_data_attr
 scale_each: Callable[..., Any] = torch._foreach_mul
 
@@ -25,7 +26,6 @@ is_any_autocast_enabled = _C._is_any_autocast_enabled
 AUTOCAST_DEVICES: tuple[str, ...] = tuple(_C._autocast_supported_devices())
 
 FOREIGN_MODES: dict[Callable[[], object], str] = {
-    _C._len_torch_function_stack: "a TorchFunctionMode",
     _C._len_torch_dispatch_stack: "a TorchDispatchMode",
     _C._are_functorch_transforms_active: "a torch.func transform",
     _C._is_tracing: "torch.jit.trace",
@@ -34,13 +34,9 @@ FOREIGN_MODES: dict[Callable[[], object], str] = {
 FALSE_OUTSIDE_FOREIGN_MODES = {
     _C._get_tracing_state: None,
     _C._is_tracing: False,
-    _C._is_torch_function_mode_enabled: False,
     _C._are_functorch_transforms_active: False,
-    _C._len_torch_function_stack: 0,
     _C._len_torch_dispatch_stack: 0,
 }
-has_torch_function = _C._has_torch_function
-has_torch_function_variadic = (_C._has_torch_function_unary, _C._has_torch_function_variadic)
 
 SETTINGS = (torch.get_default_dtype, _C._get_deterministic_algorithms)
 """What every op depends on, besides the modes that a trace can switch."""
@@ -99,16 +95,15 @@ EAGER_MODULES = (
 """Python code that drives torch's C++ state. Tracing it would only give a chain of breaks."""
 
 
-def intercepts_functions(cls: type) -> bool:
-    return (
-        getattr(cls, "__torch_function__", _C._disabled_torch_function_impl)
-        not in (_C._disabled_torch_function_impl,)
-        and cls is not torch.Tensor
-    )
-
-
 def intercepts_dispatch(cls: Any) -> bool:
     return cls.__torch_dispatch__ is not _C._disabled_torch_dispatch_impl
+
+
+def operator_name(operator: Any) -> str:
+    """The path from `torch.ops` to an operator or a namespace; empty for `torch.ops` itself."""
+    if isinstance(operator, _ops._OpNamespace):
+        return str(operator.name)
+    return str(operator) if isinstance(operator, OPERATOR_TYPES) else ""
 
 
 def spelling_in_graphs(target: Callable[..., Any]) -> str:

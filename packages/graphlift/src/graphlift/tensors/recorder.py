@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from graphlift.compat import fakes, names
+from graphlift.compat import fakes, names, overrides
 from graphlift.tensors import inference
 from graphlift.tensors.arguments import Arguments
 from graphlift.tensors.calling import calling_lines
@@ -18,7 +18,9 @@ from graphlift.tensors.inference import Group, Result, Signature, Symbolic
 from graphlift.tensors.inputs import Inputs
 from graphlift.tensors.metadata import Meta
 from graphlift.tensors.modes import Modes
-from graphlift.tensors.reasons import FAILURE_ORDER, TENSOR_STATE
+from graphlift.tensors.overrides import Overridden, Overrides
+from graphlift.tensors.orders import Order
+from graphlift.tensors.reasons import FAILURE_ORDER, TENSOR_KIND, TENSOR_STATE
 from graphlift.tensors.runner import SMALL, Hazards, float_tensor
 from graphlift.tensors.variable import Storage, Tensor
 from graphlift_effects import Emitter
@@ -30,6 +32,7 @@ from graphlift_variables.numbers import Number, leaves
 from graphlift_variables.sequences import new_list, new_tuple
 
 if TYPE_CHECKING:
+    from graphlift.tensors.rules.backwards import Rehearsal
     from graphlift.tensors.shapes import Shapes
 
 _IS_LEAF = vars(names.TensorBase)["is_leaf"]
@@ -43,6 +46,8 @@ class Recorder:
         self.size = 0
         self.nodes: list[Node] = []
         self.modes = Modes(tracer, self.nodes)
+        self.overrides = Overrides(tracer)
+        self.rehearsals: list[Rehearsal] = []
         self.inputs = Inputs(tracer, self.shapes, dynamic)
         self.writes: list[Storage] = []
         self.runs_as_is = False
@@ -50,8 +55,8 @@ class Recorder:
         self._shapes: Shapes | None = None
         self._floats: dict[Any, tuple[Input, Number]] = {}
         self._outputs: dict[Node, str] = {}
-        self._random_devices: set[torch.device] = set()
-        self._is_irreversible = self._has_effect = False
+        self.random_devices: set[torch.device] = set()
+        self._is_irreversible = self.has_effect = False
         self._late_guards: list[Guard] = []
 
     def shapes(self) -> Shapes:
@@ -60,6 +65,10 @@ class Recorder:
 
             self._shapes = Shapes(self.tracer, self.nodes)
         return self._shapes
+
+    def share_symbols(self, other: Recorder) -> None:
+        """Take tensors whose sizes are in the terms of another trace."""
+        self._shapes = other._shapes
 
     def number(self, term: Any) -> Variable:
         return Constant(term) if type(term) is int else self.shapes().number(term)
@@ -102,13 +111,24 @@ class Recorder:
         self.nodes.append(node)
         self.size += 1
         for position, meta in signature.written:
-            self._write(tensors[position], meta)
+            self.write(tensors[position], meta)
         if signature.is_random:
-            self._random_devices.update(_devices(result), [tensor.meta.device for tensor in tensors])
+            self.random_devices.update(_devices(result), [tensor.meta.device for tensor in tensors])
         return self._variable(result, node, tensors)
+
+    def add(self, function: Any, values: Sequence[Variable]) -> Node:
+        """Add a call of a function of our own. The caller knows what it does."""
+        self.tracer.before_recording()
+        node = Node(function, Arguments(self, function, function.__name__, values, NO_KEYWORDS).args)
+        self.modes.enter_in_graph()
+        self.nodes.append(node)
+        self.size += 1
+        return node
 
     def _infer(self, target: Any, arguments: Arguments) -> Signature:
         modes, name = self.modes, arguments.name
+        if self.overrides.apply_to(arguments.tensors):
+            raise Overridden(name)
         flags = [modes.read(getter) for getter in names.SETTINGS_BY_OP.get(name, ())]
         key = (*arguments.key, modes.state, modes.settings, *flags)
         shapes = None if arguments.is_static else self.shapes()
@@ -118,11 +138,12 @@ class Recorder:
             return signature
         mode = fakes.static_mode() if shapes is None else shapes.mode
         value, term_of = (int, int) if shapes is None else (shapes.symbols.value, shapes.term_of)
-        tensors = [tensor.meta.fake(mode, value, is_leaf=False) for tensor in arguments.tensors]
+        with overrides.modes_removed():
+            tensors = [tensor.meta.fake(mode, value, is_leaf=False) for tensor in arguments.tensors]
         stand_ins = arguments.numbers | {t.node: f for t, f in zip(arguments.tensors, tensors, strict=True)}
         args, kwargs = map_nodes((arguments.args, arguments.kwargs), stand_ins.__getitem__)
         function = getattr(torch.Tensor, target) if type(target) is str else target
-        with modes.state.applied():
+        with overrides.modes_removed(), modes.state.applied():
             signature = inference.observe(mode, name, lambda: function(*args, **kwargs), tensors, term_of)
         # An operator of the user's own can be defined anew.
         if not isinstance(target, names.OPERATOR_TYPES) or str(target).startswith("aten."):
@@ -146,17 +167,19 @@ class Recorder:
             has_handler = any(frame.instructions[frame.pc - 1].handler for frame in tracer.frames)
             if has_handler or len(tracer.journal):
                 raise Unsupported(FAILURE_ORDER, f"{name} can fail after work that cannot be taken back")
-        self._has_effect |= signature.has_effect
+        self.has_effect |= signature.has_effect
         self._is_irreversible |= signature.has_effect
 
-    def _write(self, tensor: Tensor, meta: Meta) -> None:
+    def write(self, tensor: Tensor, meta: Meta) -> None:
         storage, before = tensor.storage, tensor.meta
         storage.bounds = None
         self.writes.append(storage)
         if storage.owner is not None:
             self.inputs.written[storage.owner] = None
-            self._is_irreversible |= self.inputs.used[storage.owner][1].real.numel() > SMALL
+            self._is_irreversible |= overrides.count(self.inputs.used[storage.owner][1].real) > SMALL
         if meta is not before:
+            if tensor.kind in self.overrides.kinds and tensor.source is not None:
+                raise Unsupported(TENSOR_KIND, "the metadata of a subclass's instance is changed in place")
             tensor.known_meta = meta
             self.tracer.tell_apart(tensor)
             if meta.requires_grad and not before.requires_grad:
@@ -200,7 +223,8 @@ class Recorder:
 
     def begin(self, out: Emitter) -> None:
         self._outputs = {}
-        self.modes.replay(out)
+        with self.overrides.replaying(out):
+            self.modes.replay(out)
 
     def output(self, tensor: Tensor, out: Emitter) -> str:
         assert tensor.node is not None
@@ -208,8 +232,15 @@ class Recorder:
         return name
 
     def finish(self, out: Emitter, rerun: str) -> Sequence[str]:
+        for rehearsal in self.rehearsals:
+            self.runs_as_is |= rehearsal.is_outdated()
+            rehearsal.release()
         if not self.size:
             return ()
+        with overrides.modes_removed():
+            return self.overrides.unobserved(out, self._compile(out, rerun))
+
+    def _compile(self, out: Emitter, rerun: str) -> Sequence[str]:
         nodes = [*self.nodes, *self.modes.leave_in_graph()]
         outputs = list(self._outputs)
         if any(node.must_run for node in nodes):
@@ -220,17 +251,13 @@ class Recorder:
         )
         written = tuple(position for position, origin in enumerate(origins) if origin in self.inputs.written)
         hazards = Hazards(
-            written, tuple(self._random_devices), self.modes.switches_in_graph, self._has_effect
+            written, tuple(self.random_devices), self.modes.switches_in_graph, self.has_effect
         )
+        self.overrides.make_plain(origins, values)
         context = self.modes.entry, self.modes.settings
-        runner, conditions = self.compiler.compile(
-            Graph(inputs, nodes, outputs),
-            values,
-            origins,
-            hazards,
-            context,
-            as_is=self.runs_as_is or bool(overlaps),
-        )
+        order = Order(Graph(inputs, nodes, outputs), origins, hazards, context, self.runs_as_is or overlaps)
+        out.constant(order, "order")  # The disk cache keeps this in place of the runner.
+        runner, conditions = order.place(self.compiler, values)
         self._late_guards += map(Holds, conditions)
         return calling_lines(out, runner, origins, inputs, list(self._outputs.values()), rerun)
 

@@ -1,0 +1,88 @@
+"""The name under which the segments of a point are filed. It covers all that neither guards nor traits do."""
+
+from __future__ import annotations
+
+import hashlib
+import importlib.util
+import os
+import platform
+import sys
+import types
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy
+import torch
+
+from graphlift.cache.traits import OWN_PACKAGES, class_name, code_digest, digest
+from graphlift.compat import markers, names
+from graphlift_interpreter.layouts import ENTRY
+from graphlift_interpreter.points import Point
+from graphlift_sources.reads import instance_dict
+from graphlift_sources.steps import show
+
+_WIDEST = 32
+
+
+def _source_digest() -> bytes | None:
+    """Of every file in graphlift's packages; None if they are not plain files."""
+    total = hashlib.sha256()
+    for package in sorted(OWN_PACKAGES):
+        spec = importlib.util.find_spec(package)
+        if spec is None or not spec.origin or not os.path.isfile(spec.origin):
+            return None
+        for folder, inner, files in os.walk(os.path.dirname(spec.origin)):
+            inner[:] = sorted(name for name in inner if name != "__pycache__")
+            for name in sorted(name for name in files if name.endswith((".py", ".pyc", ".so"))):
+                try:
+                    with open(os.path.join(folder, name), "rb") as file:
+                        total.update(digest(name) + file.read())
+                except OSError:
+                    return None
+    return total.digest()
+
+
+SOURCE_DIGEST = _source_digest()
+"""Taken on import: by the first call, an upgrade may have replaced the files of the code that is running."""
+
+
+def _environment() -> object:
+    """The hardware is here because it chooses kernels, and so the strides of their results."""
+    versions = sys.version, str(torch.__version__), torch.version.git_version, numpy.__version__
+    cpu = sys.platform, platform.machine(), torch.backends.cpu.get_cpu_capability()
+    gpu = torch.cuda.is_initialized() and (torch.cuda.current_device(), torch.cuda.get_device_name())  # type: ignore[no-untyped-call]
+    return SOURCE_DIGEST, versions, cpu, gpu
+
+
+def recipe_of(backend: object, mode: str | None, options: Mapping[str, object] | None) -> str:
+    """Names are enough: what is stored is the graph, and each process gives that to its own backend."""
+    return show((backend, mode, *sorted(map(show, (options or {}).items()))))
+
+
+def key_of(point: Point, values: Sequence[Any], recipe: str) -> str:
+    layout, settings = point.layout, point.cache.settings
+    frames = [
+        (code_digest(shape.program.code), shape.pc, shape.slots, shape.stack) for shape in layout.frames
+    ]
+    if layout is ENTRY:
+        function, args, kwargs = values
+        values = [function, *args, *kwargs.values()]
+    kinds = [list(_kind_of(value, is_entry=layout is ENTRY)) for value in values]
+    options = recipe, settings.fullgraph, settings.dynamic
+    return digest((_environment(), options, frames, layout.is_raising, kinds)).hex()
+
+
+def _kind_of(value: Any, *, is_entry: bool) -> Iterator[object]:
+    """Enough to file different models apart, and the marks that ask for another graph than the guards would."""
+    kind = type(value)
+    if issubclass(kind, torch.Tensor):
+        yield [sorted(dims) for dims in markers.marked_dims(value)]
+    elif kind in (tuple, list, dict) and len(value) <= _WIDEST:
+        for item in value.values() if kind is dict else value:
+            if issubclass(type(item), torch.Tensor) and any(markers.marked_dims(item)):
+                yield from _kind_of(item, is_entry=is_entry)
+    elif is_entry and kind is types.FunctionType:
+        yield code_digest(value.__code__), str(value.__qualname__)
+    elif is_entry and issubclass(kind, torch.nn.Module):
+        children = instance_dict(value).get(names.MEMBER_TABLES[2], {})  # type: ignore[attr-defined]
+        yield class_name(kind), [class_name(type(child)) for child in children.values()]

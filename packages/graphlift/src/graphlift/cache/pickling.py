@@ -1,0 +1,218 @@
+"""Pickles that copy only what is known to be plain data. All else is found again by a route, or refused."""
+
+from __future__ import annotations
+
+import io
+import pickle
+import types
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy
+import torch
+
+from graphlift.cache.routes import Routes, frames_root, is_own, modules_root
+from graphlift.cache.traits import OWN_PACKAGES, NotStorable, class_name, links_of, module_of, traits_of
+from graphlift.tensors.graph import Graph, Input, Node
+from graphlift.tensors.metadata import Meta
+from graphlift_guards import Distinct, Guard, Is, IsNot, KeyOrder, TensorMatches
+from graphlift_interpreter.bytecode import Program, decode
+from graphlift_interpreter.exits import Go, Step
+from graphlift_interpreter.frames import BASE
+from graphlift_interpreter.history import Break
+from graphlift_interpreter.layouts import Globals
+from graphlift_interpreter.points import Point
+from graphlift_sources import Constant, Local, Probe, Source
+from graphlift_sources.steps import show
+
+_Reducer = Callable[[Any], Any]
+_ATOMS = (types.NoneType, bool, int, float, bytes, tuple, types.EllipsisType, types.NotImplementedType)
+
+
+class Mismatch(Exception):
+    """An entry does not fit this process."""
+
+
+def _as_usual(value: object) -> Any:
+    return NotImplemented
+
+
+def _source(source: Source) -> Any:
+    if type(source) is Constant:
+        _require_identity(source.get(None))
+    make, arguments, *labelled = source.__reduce__()
+    return (_labelled, (source.label, make, *arguments)) if labelled else (make, arguments)
+
+
+def _labelled(label: str, make: Callable[..., Source], *arguments: object) -> Source:
+    source = make(*arguments)
+    source.label = label
+    return source
+
+
+def _with_sequences(guard: Guard) -> Any:
+    kind, fields = guard.__reduce__()
+    return kind, tuple([tuple(field) if type(field) is list else field for field in fields])
+
+
+def _on_identity(guard: Guard) -> Any:
+    kind, (source, value) = guard.__reduce__()
+    _require_identity(value)
+    return kind, (source, value)
+
+
+def _require_identity(value: Any) -> None:
+    """A copy will not do for a value that was compared with `is`, unless there is only one."""
+    kind = type(value)
+    if kind in (str, bytes, float, complex, range, frozenset, tuple) or (
+        kind is int and not -5 <= value <= 256
+    ):
+        raise NotStorable(f"it depends on the identity of a {kind.__name__}")
+
+
+def _by_fields(value: Any) -> Any:
+    return type(value), tuple([getattr(value, name) for name in value.__dataclass_fields__])
+
+
+def _numpy_scalar(kind: type, data: bytes) -> object:
+    return numpy.frombuffer(data, kind)[0]
+
+
+def _node(node: Node) -> Any:
+    slots = [name for cls in type(node).__mro__[:-1] for name in cls.__slots__]  # type: ignore[attr-defined]
+    state = {name: getattr(node, name) for name in slots}
+    if type(node) is Node and node.meta is not None and not node.meta.is_static:
+        state["meta"] = None  # It is in terms of the trace's symbols, and no backend is shown it.
+    return _new_node, (type(node), state)
+
+
+def _new_node(kind: type[Node], state: dict[str, Any]) -> Node:
+    node = object.__new__(kind)
+    for name, value in state.items():
+        setattr(node, name, value)
+    return node
+
+
+_VALUES: dict[type, _Reducer] = {
+    **dict.fromkeys((complex, range, slice, torch.device, torch.Size), _as_usual),
+    **dict.fromkeys(
+        (kind for kind in numpy.sctypeDict.values() if issubclass(kind, (numpy.number, numpy.bool_))),
+        lambda scalar: (_numpy_scalar, (type(scalar), scalar.tobytes())),
+    ),
+}
+_IN_SEGMENTS: dict[type, _Reducer] = {
+    **_VALUES,
+    **dict.fromkeys((Source, Local, Constant, Probe), _source),
+    **dict.fromkeys((*Guard.__subclasses__(), Go, Step), _as_usual),
+    **dict.fromkeys((Distinct, KeyOrder, TensorMatches), _with_sequences),
+    **dict.fromkeys((Is, IsNot), _on_identity),
+    **dict.fromkeys((Break, Globals), _by_fields),
+    Program: lambda program: (decode, (program.code,)),
+}
+_IN_GRAPHS: dict[type, _Reducer] = {
+    **_VALUES,
+    **dict.fromkeys((list, dict, Meta), _as_usual),
+    **dict.fromkeys((Node, Input), _node),
+    Graph: _by_fields,
+}
+
+
+def _anchors(point: Point, modules: Source, frames: Source) -> tuple[object, ...]:
+    """What each process has its own of."""
+    return point, point.cache, BASE, modules, frames
+
+
+class Writer(pickle.Pickler):
+    """Writes a series of pickles that share their objects."""
+
+    reducers = _IN_SEGMENTS
+
+    def __init__(self, point: Point, routes: Routes) -> None:
+        self.file, self.routes = io.BytesIO(), routes
+        super().__init__(self.file, pickle.HIGHEST_PROTOCOL)
+        self.links: list[tuple[Source, object]] = []
+        """Those of the objects that were pinned so far."""
+        self._reducers = {id(kind): reducer for kind, reducer in self.reducers.items()}
+        self._copied = {*map(id, _ATOMS), *self._reducers}
+        anchors = _anchors(point, routes.modules, routes.frames)
+        self._names: dict[int, tuple[object, Any]] = {id(each): (each, at) for at, each in enumerate(anchors)}
+
+    def persistent_id(self, value: Any) -> Any:
+        known = self._names.get(id(value))
+        if known is not None:
+            return known[1]
+        kind = type(value)
+        if kind is str:
+            if " at 0x" in value:
+                raise NotStorable("it uses the address of an object")
+            return None
+        if id(kind) in self._copied:
+            return None
+        name = self._name(value)
+        self._names[id(value)] = value, name
+        return name
+
+    def reducer_override(self, value: Any) -> Any:
+        reducer = self._reducers.get(id(type(value)))
+        if reducer is None and issubclass(type(value), tuple):
+            return type(value), tuple(value)
+        return NotImplemented if reducer is None else reducer(value)
+
+    def _name(self, value: Any) -> tuple[Source, bytes] | None:
+        kind = type(value)
+        if issubclass(kind, (type, types.FunctionType)) and is_own(value):
+            return None
+        if issubclass(kind, tuple) and str(module_of(kind)).partition(".")[0] in OWN_PACKAGES:
+            if hasattr(kind, "_fields"):
+                return None
+        elif kind is frozenset and len(value) < 2:  # A larger one's copy might iterate in another order.
+            return None
+        traits, route = traits_of(value), self._route(value)
+        self.links += links_of(value)
+        return route, traits
+
+    def _route(self, value: Any) -> Source:
+        route = self.routes.to(value)
+        if route is None:
+            raise NotStorable(f"it holds {_describe(value)}, which another process could not recognise")
+        return route
+
+
+class GraphWriter(Writer):
+    """A graph owns its lists and dicts. No guard covers what it calls, so that must be a library's."""
+
+    reducers = _IN_GRAPHS
+
+    def _route(self, value: Any) -> Source:
+        route = self.routes.in_library(value)
+        if route is None:
+            raise NotStorable(f"its graph uses {_describe(value)}, whose behaviour no guard covers")
+        return route
+
+
+def _describe(value: object) -> str:
+    if issubclass(type(value), (type, types.FunctionType, types.BuiltinFunctionType)):
+        return f"the {'class' if isinstance(value, type) else 'function'} {show(value)}"
+    return f"an object of type {class_name(type(value)).removeprefix('builtins.')}"
+
+
+class Reader(pickle.Unpickler):
+    """Reads what a `Writer` wrote. Objects that were distinct then must be distinct now."""
+
+    def __init__(self, payload: bytes, point: Point, values: Sequence[object]) -> None:
+        super().__init__(io.BytesIO(payload))
+        self._values, self._anchors = values, _anchors(point, modules_root(), frames_root(point.layout))
+        self._found: dict[int, object] = {}
+        self._taken: set[int] = set()
+
+    def persistent_load(self, name: Any) -> object:
+        if type(name) is int:
+            return self._anchors[name]
+        if id(name) not in self._found:
+            route, traits = name
+            value = route.fetch(self._values)
+            if id(value) in self._taken or traits_of(value) != traits:
+                raise Mismatch(f"{route.name} is not what it was")
+            self._taken.add(id(value))
+            self._found[id(name)] = value
+        return self._found[id(name)]

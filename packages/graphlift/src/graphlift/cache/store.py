@@ -1,0 +1,98 @@
+"""The disk cache, as one compiled function sees it. Whatever goes wrong here costs a trace and nothing else."""
+
+from __future__ import annotations
+
+import logging
+import os
+import pickle
+from collections.abc import Mapping, Sequence
+
+from graphlift.cache import entries, keys
+from graphlift.cache.directory import Directory, Entry, NotPrivate, is_enabled
+from graphlift.cache.traits import NotStorable
+from graphlift.tensors.compiling import Compiler
+from graphlift_guards import Check, Guard, Holds
+from graphlift_interpreter.layouts import ENTRY
+from graphlift_interpreter.points import ENTRY_LIMIT, RESUME_LIMIT, Point
+from graphlift_interpreter.segments import Segment
+
+_log = logging.getLogger("graphlift.cache")
+_written: set[str] = set()
+"""A process does not load its own entries, so `reset` and a second `compile` mean the same with any cache."""
+os.register_at_fork(after_in_child=_written.clear)
+
+
+def store_for(
+    compiler: Compiler, backend: object, mode: str | None, options: Mapping[str, object] | None
+) -> DiskStore | None:
+    """None if the cache is turned off."""
+    if not is_enabled():
+        return None
+    recipe = f"{keys.recipe_of(backend, mode, options)} {compiler.runs_graphs_as_they_are}"
+    return DiskStore(Directory.from_environment(), compiler, recipe)
+
+
+class DiskStore:
+    def __init__(self, directory: Directory, compiler: Compiler, recipe: str) -> None:
+        self._directory, self._compiler, self._recipe = directory, compiler, recipe
+
+    def load(self, point: Point, values: Sequence[object]) -> Segment | None:
+        for entry in self._candidates(point, values):
+            payload = self._directory.read(entry)
+            try:
+                if payload is None:
+                    raise OSError("it cannot be read, is damaged, or is not private")
+                segment, order, runner_name = entries.decode(payload, point, values)
+            except Exception as error:
+                _log.debug("%s: %s does not fit: %s", point.cache.name, entry.path, error)
+                continue
+            if order is not None:
+                runner, conditions = order.place(self._compiler, order.inputs_for(values))
+                segment.namespace[runner_name] = runner
+                if conditions:
+                    check = segment.check
+                    segment.check = Check([*check.guards, *map(Holds, conditions)], check.reads)
+            self._directory.note_use(entry)
+            point.cache.history.loads += 1
+            _log.debug("%s: loaded %s", point.cache.name, entry.path)
+            return segment
+        return None
+
+    def _candidates(self, point: Point, values: Sequence[object]) -> list[Entry]:
+        if point.cache.notes_sites:
+            return []
+        try:
+            found = self._directory.find(keys.key_of(point, values, self._recipe))
+        except (OSError, NotStorable):
+            return []  # Saving will say why.
+        return [entry for entry in found if entry.rank >= _rank(point) and entry.path not in _written]
+
+    def save(self, point: Point, values: Sequence[object], segment: Segment, causes: Sequence[Guard]) -> None:
+        cache = point.cache
+        variants = 2 * (ENTRY_LIMIT if point.layout is ENTRY else RESUME_LIMIT)
+        try:
+            if keys.SOURCE_DIGEST is None:
+                raise NotStorable("graphlift's own files cannot be read")
+            key, payload = keys.key_of(point, values, self._recipe), entries.encode(point, segment, causes)
+            _written.add(self._directory.write(key, _rank(point), payload, variants=variants))
+            return
+        except (NotStorable, pickle.PicklingError) as error:
+            reason = str(error)
+        except RecursionError:
+            reason = "what it reads is nested too deeply"
+        except OSError as error:
+            reason = f"the cache directory cannot be used: {error}"
+            if isinstance(error, NotPrivate):
+                cache.warn_once("cache", reason)
+        except Exception as error:
+            if cache.settings.strict:
+                raise
+            reason = f"storing failed: {type(error).__name__}: {error}"
+        _log.info("%s is not stored: %s", segment.name, reason)
+        if reason not in cache.history.not_stored:
+            cache.history.not_stored.append(reason)
+
+
+def _rank(point: Point) -> int:
+    """How many values were known to vary. A variant that knew less would fix what has since changed."""
+    return len(point.expectations.paths)
