@@ -1,6 +1,7 @@
 """The marks that code written for `torch.compile` leaves on functions and tensors. Nothing here imports Dynamo."""
 
 import enum
+import sys
 import types
 from typing import Any
 
@@ -51,3 +52,9 @@ def marked_dims(tensor: Any) -> tuple[set[int], set[int]]:
     """The dimensions that are marked dynamic, and those marked static."""
     marks = object.__getattribute__(tensor, "__dict__")
     return {*marks.get(_DYNAMIC, ()), *marks.get(_MAYBE_DYNAMIC, ())}, set(marks.get(_STATIC, ()))
+
+
+def is_allowed_in_graph(function: types.FunctionType) -> bool:
+    """Whether it was given to `torch.compiler.allow_in_graph`, which keeps a table and leaves no mark."""
+    table = getattr(sys.modules.get("torch._dynamo.trace_rules"), "_allowed_callable_ids", None)
+    return table is not None and id(function) in (table.function_ids or ())

@@ -1,5 +1,6 @@
 """The private functions and classes of torch that tracing has to recognise or call."""
 
+import types
 from collections.abc import Callable
 from typing import Any
 
@@ -93,6 +94,13 @@ EAGER_MODULES = (
     "torch._tensor_str",
 )
 """Python code that drives torch's C++ state. Tracing it would only give a chain of breaks."""
+
+
+def never_changes(target: Any) -> bool:
+    """A user's operator can be defined anew, and a user's function can depend on anything."""
+    if isinstance(target, OPERATOR_TYPES):
+        return str(target).startswith("aten.")
+    return type(target) is not types.FunctionType or str(target.__module__).startswith("torch.")
 
 
 def intercepts_dispatch(cls: Any) -> bool:

@@ -37,7 +37,7 @@ class Inputs:
         source = tensor.source
         assert source is not None
         facts = facts_of(tensor.real)
-        if not facts.plain or tensor.real.is_quantized:
+        if not facts.plain or facts.dtype in names.QUANTIZED_DTYPES:
             raise Unsupported(TENSOR_KIND, f"{source.name} is not a plain dense tensor")
         sizes, strides = facts.sizes, facts.strides
         varying = (

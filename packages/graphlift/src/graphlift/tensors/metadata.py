@@ -57,8 +57,8 @@ class Meta:
     def __repr__(self) -> str:
         return f"{str(self.dtype).removeprefix('torch.')}{list(self.sizes)}"
 
-    def needing_grad(self) -> Meta:
-        return Meta(self.dtype, self.device, self.sizes, self.strides, True, self.inference)
+    def needing_grad(self, needs: bool = True) -> Meta:
+        return Meta(self.dtype, self.device, self.sizes, self.strides, needs, self.inference)
 
     def mapped(self, convert: Callable[[Any], Any]) -> Meta:
         sizes, strides = (tuple(map(convert, terms)) for terms in (self.sizes, self.strides))

@@ -12,13 +12,15 @@ from typing import Any, NamedTuple
 
 import torch
 
-from graphlift.compat import names
+from graphlift.compat import autograd, names
 from graphlift.tensors.graph import Node
 from graphlift.tensors.reasons import FOREIGN_MODE
 from graphlift_effects import Emitter, Write
 from graphlift_guards import Equals, Is
-from graphlift_sources import Probe
+from graphlift_sources import Global, Probe
 from graphlift_variables import Tracer, Unsupported, Variable
+
+_DUAL_LEVEL = Global(*autograd.DUAL_LEVEL)
 
 
 class State(NamedTuple):
@@ -77,6 +79,9 @@ class Modes:
         for getter, description in names.FOREIGN_MODES.items():
             if self.read(getter):
                 raise Unsupported(FOREIGN_MODE, f"the call is made under {description}")
+        tracer.require(Equals(_DUAL_LEVEL, level := _DUAL_LEVEL.get(None)))
+        if level != -1:
+            raise Unsupported(FOREIGN_MODE, "the call is made under forward-mode differentiation")
         self.settings = tuple([self.read(getter) for getter in names.SETTINGS])
         self._autocast_devices = set(
             names.AUTOCAST_DEVICES if self.read(names.is_any_autocast_enabled) else ()

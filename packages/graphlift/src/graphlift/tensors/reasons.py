@@ -13,3 +13,7 @@ NO_FAKE = Reason(
 FOREIGN_MODE = Reason("foreign-mode", "Call the compiled function outside that mode.")
 TORCH_RUNTIME = Reason("torch-runtime", "Nothing is wrong: this part of torch runs between graphs.")
 FAILURE_ORDER = Reason("failure-order", "Move in-place updates of large inputs after indexing operations.")
+OVERRIDE = Reason("torch-function", "Pass the overridden operation only tensors, numbers and lists of them.")
+CUSTOM_FUNCTION = Reason(
+    "autograd-function", "Keep only tensors and constants on ctx, and make backward depend on nothing else."
+)

@@ -18,8 +18,8 @@ from graphlift.tensors.inference import Group, Result, Signature, Symbolic
 from graphlift.tensors.inputs import Inputs
 from graphlift.tensors.metadata import Meta
 from graphlift.tensors.modes import Modes
-from graphlift.tensors.overrides import Overridden, Overrides
 from graphlift.tensors.orders import Order
+from graphlift.tensors.overrides import Overridden, Overrides
 from graphlift.tensors.reasons import FAILURE_ORDER, TENSOR_KIND, TENSOR_STATE
 from graphlift.tensors.runner import SMALL, Hazards, float_tensor
 from graphlift.tensors.variable import Storage, Tensor
@@ -145,8 +145,7 @@ class Recorder:
         function = getattr(torch.Tensor, target) if type(target) is str else target
         with overrides.modes_removed(), modes.state.applied():
             signature = inference.observe(mode, name, lambda: function(*args, **kwargs), tensors, term_of)
-        # An operator of the user's own can be defined anew.
-        if not isinstance(target, names.OPERATOR_TYPES) or str(target).startswith("aten."):
+        if names.never_changes(target):
             memo.remember(key, signature)
         return signature
 
@@ -250,9 +249,7 @@ class Recorder:
             (False, []) if self.compiler.runs_graphs_as_they_are else self.inputs.overlap()
         )
         written = tuple(position for position, origin in enumerate(origins) if origin in self.inputs.written)
-        hazards = Hazards(
-            written, tuple(self.random_devices), self.modes.switches_in_graph, self.has_effect
-        )
+        hazards = Hazards(written, tuple(self.random_devices), self.modes.switches_in_graph, self.has_effect)
         self.overrides.make_plain(origins, values)
         context = self.modes.entry, self.modes.settings
         order = Order(Graph(inputs, nodes, outputs), origins, hazards, context, self.runs_as_is or overlaps)

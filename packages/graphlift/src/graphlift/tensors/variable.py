@@ -5,12 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
+import torch
+
+from graphlift.compat import names, overrides
 from graphlift.tensors.graph import Node
 from graphlift.tensors.metadata import Meta
 from graphlift_effects import Emitter
 from graphlift_sources import Source
 from graphlift_variables import Instance, Tracer, Variable
 from graphlift_variables.base import Outcome
+
+GRAD = vars(names.TensorBase)["grad"]
 
 
 class Storage:
@@ -33,9 +38,10 @@ class Tensor(Instance):
     __slots__ = ("family", "known_meta", "node", "storage")
     is_array = True
     operators: ClassVar[Callable[[Tracer, Any, Sequence[Variable]], Outcome | None]]
+    overridden_getter: ClassVar[Callable[[Tracer, Any, Tensor], Outcome]]
     getters: ClassVar[dict[str, Callable[[Tracer, Tensor], Outcome]]] = {}
     setters: ClassVar[dict[str, Callable[[Tracer, Tensor, Variable | None], Outcome]]] = {}
-    """The rules fill these three in."""
+    """The rules fill these in."""
 
     def __init__(self, tracer: Tracer, kind: type, source: Source | None = None, real: Any = None) -> None:
         super().__init__(tracer, kind, source, real)
@@ -55,16 +61,35 @@ class Tensor(Instance):
         return Tensor.operators(self.tracer, function, operands)
 
     def read_field(self, descriptor: Any) -> Outcome | None:
-        getter = self.getters.get(descriptor.__name__) if _is_torch_field(descriptor) else None
+        if not _is_torch_field(descriptor):
+            return None
+        if self.tracer.recorder.overrides.apply_to((self,)):
+            return Tensor.overridden_getter(self.tracer, descriptor, self)
+        getter = self.getters.get(descriptor.__name__)
         return getter and getter(self.tracer, self)
 
     def write_field(self, descriptor: Any, value: Variable | None) -> Outcome | None:
-        setter = self.setters.get(descriptor.__name__) if _is_torch_field(descriptor) else None
+        if not _is_torch_field(descriptor) or self.tracer.recorder.overrides.apply_to((self,)):
+            return None
+        setter = self.setters.get(descriptor.__name__)
         return setter and setter(self.tracer, self, value)
+
+    def set_grad(self, grad: Variable) -> None:
+        self.fields[GRAD] = grad
+        self.tracer.write(overrides.set_grad, self, grad)
+
+    def is_settable(self, descriptor: Any) -> bool:
+        return descriptor is not GRAD
+
+    def fill_payload(self, out: Emitter, name: str) -> None:
+        if (grad := self.fields.get(GRAD)) is not None:
+            out.line(f"{out.constant(overrides.set_grad)}({name}, {out.value(grad)})")
 
     def allocate(self, out: Emitter) -> str:
         name: str = self.tracer.recorder.output(self, out)
-        return name
+        if self.kind is torch.Tensor:
+            return name
+        return f"{out.constant(overrides.with_class)}({name}, {self.class_name(out)})"
 
 
 def _is_torch_field(descriptor: Any) -> bool:

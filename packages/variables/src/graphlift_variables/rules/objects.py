@@ -184,7 +184,7 @@ def _no_order(tracer: Tracer, left: Variable, right: Variable, /) -> Variable:
     return NOT_IMPLEMENTED
 
 
-@PYTHON.call(types.MethodType.__eq__, types.BuiltinMethodType.__eq__)
+@PYTHON.call(types.MethodType.__eq__, types.BuiltinMethodType.__eq__, types.MethodWrapperType.__eq__)
 def _methods_equal(tracer: Tracer, left: Variable, right: Variable, /) -> Variable | None:
     if left.kind is not right.kind:
         return NOT_IMPLEMENTED
@@ -196,7 +196,9 @@ def _methods_equal(tracer: Tracer, left: Variable, right: Variable, /) -> Variab
     )
 
 
-PYTHON.call(types.MethodType.__ne__, types.BuiltinMethodType.__ne__)(_default_unequal)
+PYTHON.call(types.MethodType.__ne__, types.BuiltinMethodType.__ne__, types.MethodWrapperType.__ne__)(
+    _default_unequal
+)
 
 
 @PYTHON.call(types.MethodType)

@@ -1,6 +1,17 @@
 """How each part of torch is traced. Importing a module here adds its rules."""
 
-from graphlift.tensors.rules import fields, markers, modes, modules, operations, sizes, text, values  # noqa: F401
+from graphlift.tensors.rules import (  # noqa: F401
+    fields,
+    functions,
+    markers,
+    modes,
+    modules,
+    operations,
+    overrides,
+    sizes,
+    text,
+    values,
+)
 from graphlift.tensors.rules.rulebook import RULES
 
 __all__ = ["RULES"]

@@ -9,13 +9,17 @@ import torch
 
 from graphlift.compat import names
 from graphlift.tensors.metadata import Meta
+from graphlift.tensors.overrides import Overridden
 from graphlift.tensors.reasons import TENSOR_STATE
+from graphlift.tensors.rules.dispatching import dispatch, overridable
 from graphlift.tensors.rules.operations import record
 from graphlift.tensors.rules.rulebook import RULES
 from graphlift.tensors.variable import Tensor
 from graphlift_variables import Constant, Tracer, Unsupported, Variable
-from graphlift_variables.base import FALSE, NONE, TRUE
+from graphlift_variables.base import FALSE, NONE, TRUE, Outcome
+from graphlift_variables.calls import by_rule
 from graphlift_variables.identity import identical
+from graphlift_variables.rulebook import Rule
 from graphlift_variables.sequences import new_tuple
 
 _FIELDS = vars(names.TensorBase)
@@ -72,7 +76,7 @@ def _set_grad(tracer: Tracer, tensor: Tensor, value: Variable | None) -> Variabl
             getattr(grad.meta, n) != getattr(tensor.meta, n) for n in ("dtype", "device", "sizes")
         ):  # type: ignore[attr-defined]
             raise Unsupported(TENSOR_STATE, "grad is set to something that may not fit")
-    tensor.set_field(_FIELDS["grad"], grad)
+    tensor.set_grad(grad)
     return NONE
 
 
@@ -99,33 +103,43 @@ Tensor.getters.update(
     grad=_grad,
     _grad=_grad,
 )
+Tensor.overridden_getter = lambda tracer, descriptor, tensor: dispatch(
+    tracer, descriptor.__get__, [tensor], {}
+)
 Tensor.setters.update(grad=_set_grad, _grad=_set_grad, requires_grad=_set_requires_grad, data=_set_data)
 
 
-def _per_dimension(method: Any, attribute: str, kind: type) -> None:
-    @RULES.call(method)
-    def rule(tracer: Tracer, tensor: Variable, /, dim: Variable = NONE) -> Variable | None:
+def _method(method: Any, answer: Rule) -> None:
+    def rule(tracer: Tracer, tensor: Variable, /, *args: Variable, **kwargs: Variable) -> Outcome | None:
         if type(tensor) is not Tensor:
             return None
+        if tracer.recorder.overrides.apply_to((tensor,)):
+            raise Overridden(method.__name__)
+        return by_rule(tracer, answer, (tensor, *args), kwargs)
+
+    RULES.call(method)(overridable(method, rule))
+
+
+def _per_dimension(name: str, attribute: str, kind: type) -> Rule:
+    def answer(tracer: Tracer, tensor: Tensor, /, dim: Variable = NONE) -> Any:
         terms = getattr(tensor.meta, attribute)
         if dim.is_singleton(None):
             return new_tuple(tracer, [*map(tracer.recorder.number, terms)], kind)
         if dim.kind is int and -len(terms) <= dim.constant() < len(terms):
-            return tracer.recorder.number(terms[dim.constant()])  # type: ignore[no-any-return]
-        return tracer.recorder.query(method.__name__, method.__name__, (tensor, dim))  # type: ignore[no-any-return]
+            return tracer.recorder.number(terms[dim.constant()])
+        return tracer.recorder.query(name, name, (tensor, dim))
+
+    return answer
 
 
-_per_dimension(names.TensorBase.size, "sizes", torch.Size)
-_per_dimension(names.TensorBase.stride, "strides", tuple)
-
-
-@RULES.call(names.TensorBase.dim, names.TensorBase.ndimension)
-def _rank(tracer: Tracer, tensor: Variable, /) -> Variable | None:
-    return Constant(len(tensor.meta.sizes)) if type(tensor) is Tensor else None
-
-
-@RULES.call(names.TensorBase.type)
-def _type(tracer: Tracer, tensor: Variable, /, *args: Variable, **kwargs: Variable) -> Variable:
+def _type(tracer: Tracer, tensor: Tensor, /, *args: Variable, **kwargs: Variable) -> Any:
     if args or kwargs:
         return record(tracer, "type", "type", (tensor, *args), kwargs)
-    return tracer.recorder.query("type", "type", (tensor,))  # type: ignore[no-any-return]
+    return tracer.recorder.query("type", "type", (tensor,))
+
+
+_method(names.TensorBase.size, _per_dimension("size", "sizes", torch.Size))
+_method(names.TensorBase.stride, _per_dimension("stride", "strides", tuple))
+_method(names.TensorBase.type, _type)
+for _rank in (names.TensorBase.dim, names.TensorBase.ndimension):
+    _method(_rank, lambda tracer, tensor, /: Constant(len(tensor.meta.sizes)))

@@ -7,6 +7,8 @@ from typing import Any
 import torch
 
 from graphlift.compat import names
+from graphlift.tensors.overrides import Overridden
+from graphlift.tensors.rules.dispatching import overridable
 from graphlift.tensors.rules.rulebook import RULES
 from graphlift_effects import Emitter
 from graphlift_variables import Constant, Instance, Tracer, Variable
@@ -33,13 +35,16 @@ def _constant(function: Any, value: object) -> None:
 
 
 def _global_setter(setter: Any, getter: Any) -> None:
-    @RULES.call(setter)
     def rule(tracer: Tracer, value: Variable, /) -> Variable | None:
         if value.kind is not bool:
             return None
+        if setter is names.set_grad_enabled and tracer.recorder.overrides.modes_apply():
+            raise Overridden("set_grad_enabled")
         tracer.recorder.modes.assume((getter,), value.constant())
         tracer.recorder.modes.log(setter, value)
         return NONE
+
+    RULES.call(setter)(overridable(setter, rule))
 
 
 def _device_of(device: Variable) -> str | None:

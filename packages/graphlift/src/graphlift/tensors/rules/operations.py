@@ -11,37 +11,115 @@ from typing import Any
 import numpy
 import torch
 
-from graphlift.compat import names
+from graphlift.compat import markers, names
 from graphlift.tensors import ranges
-from graphlift.tensors.reasons import ARGUMENT, TENSOR_DATA, TENSOR_KIND, TENSOR_STATE
+from graphlift.tensors.overrides import Overridden
+from graphlift.tensors.reasons import ARGUMENT, OVERRIDE, TENSOR_DATA, TENSOR_KIND, TENSOR_STATE
+from graphlift.tensors.rules.dispatching import overridable
 from graphlift.tensors.rules.rulebook import RULES
 from graphlift.tensors.variable import Tensor
-from graphlift_guards import TypeIs
-from graphlift_sources import Source
-from graphlift_variables import Constant, Instance, Reason, Tracer, Unsupported, Variable
+from graphlift_variables import Constant, Reason, Tracer, Unsupported, Variable
 from graphlift_variables.base import NO_KEYWORDS, NOT_IMPLEMENTED, Outcome, boolean
 from graphlift_variables.errors import RAISES
 from graphlift_variables.instances import Scalar
 from graphlift_variables.numbers import Number
 from graphlift_variables.rulebook import Rule
-from graphlift_variables.sequences import exact_items
 
 _READ_METADATA = frozenset(
-    "is_contiguous is_floating_point is_complex is_signed is_same_size is_inference element_size numel "
-    "nelement get_device result_type promote_types can_cast is_conj is_neg dim_order".split()
+    [
+        "is_contiguous",
+        "is_floating_point",
+        "is_complex",
+        "is_signed",
+        "is_same_size",
+        "is_inference",
+        "element_size",
+        "numel",
+        "nelement",
+        "get_device",
+        "result_type",
+        "promote_types",
+        "can_cast",
+        "is_conj",
+        "is_neg",
+        "dim_order",
+    ]
 )
 _READ_DATA = frozenset(
-    "item tolist numpy equal allclose is_nonzero __bool__ __int__ __float__ __index__ __complex__ __array__ "
-    "__repr__ __format__ __contains__ apply_ map_ map2_ __dlpack__ __deepcopy__ __reduce_ex__".split()
+    [
+        "item",
+        "tolist",
+        "numpy",
+        "equal",
+        "allclose",
+        "is_nonzero",
+        "__bool__",
+        "__int__",
+        "__float__",
+        "__index__",
+        "__complex__",
+        "__array__",
+        "__repr__",
+        "__format__",
+        "__contains__",
+        "apply_",
+        "map_",
+        "map2_",
+        "__dlpack__",
+        "__deepcopy__",
+        "__reduce_ex__",
+    ]
 )
 _USE_STATE = frozenset(
-    "backward retain_grad register_hook register_post_accumulate_grad_hook detach_ set_ resize_ resize_as_ "
-    "as_strided_ share_memory_ is_shared storage untyped_storage data_ptr storage_offset is_set_to pin_memory "
-    "is_pinned record_stream as_subclass from_numpy frombuffer from_file from_dlpack rename_ _is_view".split()
+    [
+        "backward",
+        "retain_grad",
+        "register_hook",
+        "register_post_accumulate_grad_hook",
+        "detach_",
+        "set_",
+        "resize_",
+        "resize_as_",
+        "as_strided_",
+        "share_memory_",
+        "is_shared",
+        "storage",
+        "untyped_storage",
+        "data_ptr",
+        "storage_offset",
+        "is_set_to",
+        "pin_memory",
+        "is_pinned",
+        "record_stream",
+        "from_numpy",
+        "frombuffer",
+        "from_file",
+        "from_dlpack",
+        "rename_",
+        "_is_view",
+    ]
 )
 _PYTHON_METHODS = frozenset(
-    "norm split unflatten stft istft __reversed__ __rsub__ __rdiv__ __rtruediv__ __pow__ __ipow__ __rpow__ "
-    "__rmod__ __floordiv__ __rfloordiv__ __rlshift__ __rrshift__ __rmatmul__".split()
+    [
+        "norm",
+        "split",
+        "unflatten",
+        "stft",
+        "istft",
+        "__reversed__",
+        "__rsub__",
+        "__rdiv__",
+        "__rtruediv__",
+        "__pow__",
+        "__ipow__",
+        "__rpow__",
+        "__rmod__",
+        "__floordiv__",
+        "__rfloordiv__",
+        "__rlshift__",
+        "__rrshift__",
+        "__rmatmul__",
+    ]
 )
 _FUNCTIONAL = ("torch.nn.functional", "torch.functional")
 _C_METHODS = (types.MethodDescriptorType, types.WrapperDescriptorType)
@@ -53,24 +131,6 @@ _BUILTINS = {
     if type(function := getattr(namespace, name)) is types.BuiltinFunctionType and not name.endswith("__")
 }
 _STOCK_METHODS = {name: getattr(torch.Tensor, name) for name in (*vars(names.TensorBase), *_PYTHON_METHODS)}
-
-
-@RULES.loader(torch.Tensor)
-def _load(tracer: Tracer, source: Source, value: object) -> Variable:
-    kind = type(value)
-    is_plain = kind in (torch.Tensor, torch.nn.Parameter) or not (
-        _intercepts(tracer, kind) or names.intercepts_dispatch(kind)
-    )
-    if not is_plain or tracer.recorder is None:
-        tracer.require(TypeIs(source, kind))
-        return Instance(tracer, kind, source, value)
-    made = Tensor(tracer, kind, source, value)
-    tracer.recorder.inputs.found.append(made)
-    return made
-
-
-def _intercepts(tracer: Tracer, kind: type) -> bool:
-    return tracer.lookup(kind, "__torch_function__") is not None and names.intercepts_functions(kind)
 
 
 def record(
@@ -155,11 +215,24 @@ def _python_operation(function: types.FunctionType, rule: Rule) -> Rule:
             return rule(tracer, *args, **kwargs)
         except Unsupported as refusal:
             is_about_tensors = any(type(each.peek()) is Tensor for each in (*args, *kwargs.values()))
-            if refusal.reason in (RAISES, ARGUMENT) or not is_about_tensors:
+            if refusal.reason in (RAISES, ARGUMENT, OVERRIDE) or not is_about_tensors:
                 return None
             raise
 
     return attempt
+
+
+def _vouched_for(function: types.FunctionType) -> Rule:
+    """One node, whatever its Python does. If that takes or gives more than tensors, it is traced after all."""
+
+    def rule(tracer: Tracer, /, *args: Variable, **kwargs: Variable) -> Any:
+        tracer.limit_to_process("it calls a function that is allowed in the graph")
+        try:
+            return tracer.recorder.call(function, "call", args, kwargs)
+        except Unsupported:
+            return None
+
+    return rule
 
 
 @functools.cache
@@ -167,8 +240,8 @@ def _rule_for_c(function: Any) -> Rule | None:
     name = function.__name__
     special = _special_case(name)
     if type(function) in _C_METHODS:
-        return special or _method(function, name)
-    return special or _operation(function, name)
+        return special or overridable(function, _method(function, name))
+    return special or overridable(function, _operation(function, name))
 
 
 @RULES.finder
@@ -178,10 +251,13 @@ def _find(function: Any) -> Rule | None:
         return _rule_for_c(function)
     if kind in names.OPERATOR_TYPES:
         name = function.__name__.partition(".")[0]
-        return (str(function).startswith("aten.") and _special_case(name)) or _operation(function, name)
-    if kind is not types.FunctionType or not str(function.__globals__.get("__name__")).startswith("torch."):
+        special = _special_case(name) if str(function).startswith("aten.") else None
+        return special or overridable(function, _operation(function, name))
+    if kind is not types.FunctionType:
         return None
     name = function.__name__
+    if not str(function.__globals__.get("__name__")).startswith("torch."):
+        return _vouched_for(function) if markers.is_allowed_in_graph(function) else None
     if function.__module__ in _FUNCTIONAL and not name.startswith("_") and "<" not in function.__qualname__:
         return _python_operation(function, _operation(function, name))
     if function.__globals__["__name__"] != "torch._tensor":
@@ -196,6 +272,8 @@ def _operate(tracer: Tracer, function: Any, operands: Sequence[Variable]) -> Out
     first: Any = operands[0]
     if first.kind not in (torch.Tensor, torch.nn.Parameter) and type(first) is Tensor:
         return None  # A subclass may define the operator.
+    if tracer.recorder.overrides.modes_apply():
+        return None
     if function is len:
         return tracer.recorder.number(first.meta.sizes[0]) if first.meta.sizes else None  # type: ignore[no-any-return]
     if function in _CONVERSIONS:
@@ -217,24 +295,28 @@ def _operate(tracer: Tracer, function: Any, operands: Sequence[Variable]) -> Out
             function = _OUT_OF_PLACE.get(function, function)
             if function is operator.pow:
                 return record(tracer, "__rpow__", "pow", operands[::-1])
-    return record(tracer, operator.abs if function is abs else function, function.__name__, operands)
+    try:
+        return record(tracer, operator.abs if function is abs else function, function.__name__, operands)
+    except Overridden:
+        return None
 
 
 _OUT_OF_PLACE = {
     getattr(operator, f"__i{name}__"): getattr(operator, f"__{name}__")
-    for name in "add sub mul truediv floordiv mod pow matmul lshift rshift and or xor".split()
+    for name in [
+        "add",
+        "sub",
+        "mul",
+        "truediv",
+        "floordiv",
+        "mod",
+        "pow",
+        "matmul",
+        "lshift",
+        "rshift",
+        "and",
+        "or",
+        "xor",
+    ]
 }
 Tensor.operators = _operate
-
-
-@RULES.call(*names.has_torch_function_variadic)
-def _any_intercepts(tracer: Tracer, /, *values: Variable) -> Variable:
-    return boolean(
-        any(type(each.force()) is not Tensor and _intercepts(tracer, each.kind) for each in values)
-    )
-
-
-@RULES.call(names.has_torch_function)
-def _any_item_intercepts(tracer: Tracer, values: Variable, /) -> Variable | None:
-    items = exact_items(values.force())
-    return None if items is None else _any_intercepts(tracer, *items)

@@ -7,9 +7,16 @@ from typing import Any
 
 from torch import Size, Tensor
 
+from graphlift.compat.overrides import DeviceMode, modes_apply, pop_mode, push_mode
 from graphlift_variables.primitives import untraceable
 
 __graphlift_polyfill__ = True
+
+
+def from_iterable(kind: Any, values: Any) -> Any:
+    if not hasattr(type(values), "__next__"):
+        untraceable("this kind of sequence")
+    return kind([*values])
 
 
 def size_add(size: Size, other: Any) -> Any:
@@ -50,3 +57,51 @@ def cond(
 def check_with(error_type: Any, cond: Any, message: Any) -> None:
     if cond is not True:
         untraceable("a check that fails")
+
+
+def forward_with_context(ctx: Any, forward: Any, *args: Any) -> Any:
+    return forward(ctx, *args)
+
+
+def forward_then_setup(ctx: Any, forward: Any, setup_context: Any, *args: Any) -> Any:
+    outputs = forward(*args)
+    if setup_context(ctx, args, outputs) is not None:
+        untraceable("a setup_context that returns something")
+    return outputs
+
+
+def backward(ctx: Any, *grads: Any) -> Any:
+    return ctx.apply(*grads)
+
+
+def call_overrides(is_operator: bool, receivers: tuple[Any, ...], *told: Any) -> Any:
+    """handle_torch_function_no_python_arg_parser. It is traced whole, or not at all."""
+    try:
+        if modes_apply():
+            mode = pop_mode()
+            try:
+                result = mode.__torch_function__(*told)
+            finally:
+                push_mode(mode)
+            if result is not NotImplemented:
+                return result
+        for receiver in receivers:
+            override = receiver.__torch_function__
+            if getattr(override, "__self__", None) is receiver:
+                untraceable("a __torch_function__ that is a plain method")
+            result = override(*told)
+            if result is not NotImplemented:
+                return result
+    except TypeError:
+        if not is_operator:
+            raise
+    return untraceable("an operation that its overrides decline")
+
+
+def enter_device(device: Any) -> Any:
+    push_mode(DeviceMode(device))
+    return device
+
+
+def exit_device(device: Any, *details: Any) -> None:
+    pop_mode()

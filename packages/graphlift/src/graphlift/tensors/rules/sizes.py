@@ -1,7 +1,8 @@
-"""`torch.Size`: a tuple of ints, of which some may vary."""
+"""Torch's tuples: `torch.Size`, of whose ints some may vary, and the named results of operations."""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -14,12 +15,23 @@ from graphlift_variables.sequences import exact_items, new_tuple
 _TUPLE_ITEM = Constant(tuple.__getitem__)
 
 
-@RULES.call(torch.Size)
-def _new(tracer: Tracer, sizes: Variable | None = None, /) -> Variable | None:
-    items = () if sizes is None else exact_items(sizes.force())
-    if items is None or any(item.kind is not int for item in items):
-        return None
-    return new_tuple(tracer, items, torch.Size)
+def _constructor(kind: type, accepts: Callable[[Sequence[Variable]], bool]) -> None:
+    @RULES.call(kind)
+    def rule(tracer: Tracer, values: Variable | None = None, /) -> Variable | Call | None:
+        items = () if values is None else exact_items(values.force())
+        if items is None:
+            assert values is not None
+            return Call(tracer.wrap(polyfills.from_iterable), (tracer.wrap(kind), values))
+        return new_tuple(tracer, items, kind) if accepts(items) else None
+
+
+def _named_result(kind: Any) -> None:
+    _constructor(kind, lambda items: len(items) == kind.n_fields)
+
+
+_constructor(torch.Size, lambda items: all(item.kind is int for item in items))
+for _kind in torch.return_types.all_return_types:
+    _named_result(_kind)
 
 
 @RULES.call(torch.Size.__getitem__)

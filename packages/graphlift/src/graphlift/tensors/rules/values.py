@@ -8,9 +8,8 @@ import numpy
 import torch
 
 from graphlift.compat import names
-from graphlift.tensors.reasons import FOREIGN_MODE
 from graphlift.tensors.rules.rulebook import RULES
-from graphlift_variables import Tracer, Unsupported, Variable
+from graphlift_variables import Tracer, Variable
 from graphlift_variables.rulebook import Rule
 
 _NUMPY_SCALARS = {kind for kind in numpy.sctypeDict.values() if issubclass(kind, (numpy.number, numpy.bool_))}
@@ -20,13 +19,8 @@ RULES.values |= {torch.device, *_NUMPY_BASES}
 RULES.singletons |= {torch.dtype, torch.layout, torch.memory_format, torch.finfo, torch.iinfo, numpy.ufunc}
 RULES.singletons |= {*names.OPERATOR_TYPES, *names.OPERATOR_HOLDERS}
 RULES.readable.add(numpy.ndarray)
-RULES.fold(torch.device, torch.finfo, torch.iinfo, torch.dtype.to_real, torch.dtype.to_complex)
+RULES.fold(torch.finfo, torch.iinfo, torch.dtype.to_real, torch.dtype.to_complex)
 RULES.fold(torch.dtype.__repr__, *names.PURE_FUNCTIONS)
-
-
-@RULES.call(torch.device.__enter__, torch.device.__exit__)
-def _default_device(tracer: Tracer, /, *args: Variable) -> Variable:
-    raise Unsupported(FOREIGN_MODE, "a device is made the default")
 
 
 def _on_scalars(function: Any, depth: int = 0) -> Rule:
