@@ -23,6 +23,8 @@ from graphlift_interpreter.points import Cache
 
 Target = TypeVar("Target", bound=Callable[..., Any])
 _caches: weakref.WeakSet[Cache] = weakref.WeakSet()
+watchers: list[Callable[[Any], None]] = []
+"""Each is given every function that is compiled from now on."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,8 @@ class Recipe:
         if compiled is not function:
             compiled.__recipe__ = self
             _caches.add(compiled.__graphlift__)
+            for watch in watchers:
+                watch(compiled)
         return compiled  # type: ignore[no-any-return]
 
 

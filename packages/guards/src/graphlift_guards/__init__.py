@@ -2,6 +2,7 @@
 
 from graphlift_guards._native import Dispatcher, Entry, Transfer
 from graphlift_guards.check import Check
+from graphlift_guards.descriptions import describe
 from graphlift_guards.expressions import OPERATIONS, Expression, render_expression
 from graphlift_guards.failures import Failure
 from graphlift_guards.guards import (
@@ -43,5 +44,6 @@ __all__ = [
     "TensorMatches",
     "Transfer",
     "TypeIs",
+    "describe",
     "render_expression",
 ]

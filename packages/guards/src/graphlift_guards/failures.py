@@ -10,7 +10,7 @@ from typing import Any
 
 from graphlift_guards import guards
 from graphlift_guards._native import equals
-from graphlift_guards.expressions import render_expression, terms_of
+from graphlift_guards.expressions import Expression, render_expression, terms_of
 from graphlift_guards.guards import Guard
 from graphlift_sources import Missing, Source, reads
 from graphlift_sources.steps import show
@@ -91,26 +91,26 @@ def _change(guard: Guard, name: str, value: object) -> str:
         case guards.Is(_, obj):
             return _replaced(name, obj, value, "object")
         case guards.IsNot(_, singleton):
-            return f"{name} was not {_text(singleton)}, now it is"
+            return f"{name} was not {short_text(singleton)}, now it is"
         case guards.Equals(_, expected):
             return _replaced(name, expected, value, "value")
         case guards.Length(_, n):
             try:
                 return f"len({name}) was {n}, now {reads.length(value)}"
             except Missing:
-                return f"{name} had length {n}, now it is {_text(value)}"
+                return f"{name} had length {n}, now it is {short_text(value)}"
         case guards.KeyOrder(_, keys):
             return _changed_keys(name, tuple(keys), value)
         case guards.CodeIs(_, code):
             if type(value) is not FunctionType:
-                return f"{name} was the function {_text(code)}, now {_text(value)}"
+                return f"{name} was the function {short_text(code)}, now {short_text(value)}"
             return _replaced(name, code, value.__code__, "function")
         case guards.TensorMatches():
             return _changed_tensor(guard, name, value)
     return f"{name} {_CHANGED}"
 
 
-def _text(value: Any) -> str:
+def short_text(value: Any) -> str:
     """A short text that runs no user code."""
     text = _full_text(value)
     return text if len(text) <= _LONGEST else f"{text[: _LONGEST - 3]}..."
@@ -145,7 +145,7 @@ def _container_text(value: Any, depth: int) -> str:
 
 
 def _replaced(name: str, before: object, after: object, noun: str) -> str:
-    old, new = _text(before), _text(after)
+    old, new = short_text(before), short_text(after)
     if old == new and type(before) is not type(after):
         return f"type({name}) was {show(type(before))}, now {show(type(after))}"
     return f"{name} was {old}, now {f'another {noun}' if old == new else new}"
@@ -155,14 +155,16 @@ def _changed_keys(name: str, keys: tuple[object, ...], value: object) -> str:
     try:
         found = tuple(reads.keys(value))
     except Missing:
-        return f"{name} had the keys {_text(keys)}, now it is {_text(value)}"
+        return f"{name} had the keys {short_text(keys)}, now it is {short_text(value)}"
     for position, (before, after) in enumerate(zip(keys, found, strict=False)):
         if not equals(before, after):
             return _replaced(f"key {position} of {name}", before, after, "value")
     if len(found) > len(keys):
-        return f"{name} gained the key {_text(found[len(keys)])}"
+        return f"{name} gained the key {short_text(found[len(keys)])}"
     return (
-        f"{name} lost the key {_text(keys[len(found)])}" if len(found) < len(keys) else f"{name} {_CHANGED}"
+        f"{name} lost the key {short_text(keys[len(found)])}"
+        if len(found) < len(keys)
+        else f"{name} {_CHANGED}"
     )
 
 
@@ -202,12 +204,14 @@ def _aliases(guard: guards.Distinct, values: Sequence[object]) -> str:
 def _broken_condition(guard: guards.Holds, values: Sequence[object]) -> str:
     terms = terms_of(guard.expression)
     found = ", ".join(
-        f"{t.name_given(values)} is {_text(t.fetch(values))}" for t in terms if isinstance(t, Source)
+        f"{t.name_given(values)} is {short_text(t.fetch(values))}" for t in terms if isinstance(t, Source)
     )
-    # Shared terms can make the text exponentially longer than the expression.
-    condition = "a long condition"
-    if len(terms) <= 40:
-        condition = render_expression(guard.expression, lambda source: source.name_given(values))
-        if type(guard.expression) is tuple and condition.startswith("("):
-            condition = condition[1:-1]
+    condition = condition_text(guard.expression, values)
     return f"{condition} was {bool(guard.expected)}, now {found or 'it is not'}"
+
+
+def condition_text(expression: Expression, values: Sequence[object]) -> str:
+    if len(terms_of(expression)) > 40:  # Shared terms can make the text exponentially longer than this.
+        return "a long condition"
+    text = render_expression(expression, lambda source: source.name_given(values))
+    return text[1:-1] if type(expression) is tuple and text.startswith("(") else text

@@ -49,6 +49,11 @@ def inductor_freezes(config: Mapping[str, Any]) -> bool:
     return bool(_setting(config, "freezing")) and not torch.is_grad_enabled()
 
 
+def draw_random_numbers_as_eager() -> None:
+    """From now on, in place of Inductor's own, faster generator."""
+    _inductor_settings().fallback_random = True
+
+
 def was_folded(weight: torch.Tensor) -> bool:
     """Whether the compilation just made froze `weight`. One that the graph writes to stays an input."""
     return all(kept is not weight for kept in TracingContext.get().params_flat or ())

@@ -10,6 +10,7 @@ from graphlift.api import caches_of
 from graphlift.report.records import CountedBreak, CountedRecompile, Report
 from graphlift.report.text import split_cause
 from graphlift.tensors.compiling import Compiler
+from graphlift.tensors.runner import Runner
 from graphlift_interpreter.exits import Go, Step
 from graphlift_interpreter.points import Cache, Point
 from graphlift_interpreter.segments import Segment
@@ -48,6 +49,11 @@ def compiler_of(cache: Cache) -> Compiler:
 def segments_of(cache: Cache) -> Iterator[tuple[Point, Segment]]:
     for point in list(cache.points.values()):
         yield from ((point, segment) for segment in list(point.segments))
+
+
+def runner_of(segment: Segment) -> Runner | None:
+    """What runs its graph, if it has one."""
+    return next((value for value in segment.namespace.values() if type(value) is Runner), None)
 
 
 def _breaks(caches: Sequence[Cache]) -> list[CountedBreak]:

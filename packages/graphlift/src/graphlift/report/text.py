@@ -50,6 +50,13 @@ def findings(report: Report) -> dict[str, list[Finding]]:
     }
 
 
+def by_reason(found: Sequence[Finding]) -> dict[Reason, list[str]]:
+    grouped: dict[Reason, list[str]] = {}
+    for reason, line in found:
+        grouped.setdefault(reason, []).append(line)
+    return grouped
+
+
 def split_cause(cause: str) -> tuple[str, str, str]:
     """What changed, from what and to what; the last two are empty if `cause` has another form."""
     match = _CHANGE.fullmatch(cause)
@@ -78,6 +85,6 @@ def _cost(count: int, seconds: float) -> str:
 
 
 def _under_advice(found: Sequence[Finding]) -> Iterator[str]:
-    for reason in dict.fromkeys(reason for reason, _ in found):
-        yield from (f"  {line}" for each, line in found if each == reason)
+    for reason, lines in by_reason(found).items():
+        yield from (f"  {line}" for line in lines)
         yield f"    {reason.advice}"

@@ -1,0 +1,5 @@
+"""The `graphlift` command."""
+
+from graphlift.cli.parsing import main
+
+__all__ = ["main"]
