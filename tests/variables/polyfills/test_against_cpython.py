@@ -19,6 +19,7 @@ import sys
 import types
 import typing  # noqa: F401 (used by the cases)
 import warnings
+import weakref
 from collections import OrderedDict, defaultdict, deque
 from types import SimpleNamespace
 
@@ -495,6 +496,9 @@ cases(
 )
 cases(BISECTIONS, ["[3, 2, 1]"], ["2"], ["key=logged(operator.neg)"])
 
+cases(methods([slice], RELATIONS), ["slice(1, Item(2))"], pool("slice(1, Item(2)); slice(1, Item(3)); 1"))
+cases(weakref.ref.__hash__, ["weakref.ref(Item)"])
+cases(weakref.ref.__eq__, *[pool("weakref.ref(Item); weakref.ref(Item(1)); weakref.ref(Source, id)")] * 2)
 cases(deque.__add__, ["deque([1, 2], 3)"], pool("deque([3, 4]); [1]; spy(deque, [5])"))
 cases([deque.__mul__, deque.__rmul__], ["deque([1, 2], 3)"], pool("0; 2; 1.0"))
 cases(

@@ -117,12 +117,15 @@ class Capture:
         self.cause: Unsupported | None = None
         self.report: Break | None = None
         self.kept: list[Guard] = []
+        self.steps = self.recorded = 0
+        """How many instructions were traced in all attempts, and how many operations the segment holds."""
 
     def segment(self, stop: Stop | None = None, *, records: bool = True) -> Segment:
         while True:
             tracer = Tracer(self.request, self.roots, stop.step if stop else STEP_LIMIT)
             with _collector_paused():
                 outcome = self._attempt(tracer, stop, records)
+            self.steps, self.recorded = self.steps + tracer.steps, tracer.recorded
             if isinstance(outcome, Body):
                 break
             stop, records = outcome, records and tracer.steps > 0

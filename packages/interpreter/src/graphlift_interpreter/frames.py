@@ -6,9 +6,12 @@ import builtins
 import types
 from typing import Any
 
+from graphlift_effects import Emitter
 from graphlift_interpreter.bytecode import Instruction, Op, Program
-from graphlift_variables.base import Constant, Tracer, Variable
-from graphlift_variables.errors import Unsupported
+from graphlift_variables.base import NONE, Constant, Tracer, Variable
+from graphlift_variables.classes import Module
+from graphlift_variables.errors import UNMODELLED, Unsupported
+from graphlift_variables.mappings import Dict
 from graphlift_variables.primitives import UNBOUND
 
 NOT_BOUND = Constant(UNBOUND)
@@ -47,6 +50,12 @@ class Scope:
         self.variable: Any = None if self.is_polyfill else tracer.wrap(real)
         self._trusted: dict[str, Variable] = {}
 
+    def globals(self) -> Variable:
+        return self.tracer.wrap(self.real)
+
+    def spell(self, out: Emitter) -> str:
+        return out.constant(self.real, "namespace")
+
     def find(self, name: str) -> Variable | None:
         if self.is_polyfill:
             if name not in self._trusted:
@@ -62,6 +71,37 @@ class Scope:
             )
             found = namespace.get(name)
         return found
+
+
+class NewScope(Scope):
+    """Globals that were made while tracing, for `exec`. No segment can end in a frame that has them."""
+
+    __slots__ = ()
+
+    def __init__(self, tracer: Tracer, variable: Variable) -> None:
+        self.tracer, self.variable, self.is_polyfill = tracer, variable, False
+
+    @property
+    def real(self) -> dict[str, Any]:  # type: ignore[override]
+        raise Unsupported(UNMODELLED, "globals that do not exist yet")
+
+    def globals(self) -> Variable:
+        return self.variable  # type: ignore[no-any-return]
+
+    def spell(self, out: Emitter) -> str:
+        name = out.value(self.variable)
+        out.settle()
+        return name
+
+    def find(self, name: str) -> Variable | None:
+        found: Variable | None = self.variable.get(name)
+        if found is not None:
+            return found
+        fallback = (self.variable.get("__builtins__") or NONE).force()
+        fallback = fallback.namespace() if type(fallback) is Module else fallback
+        if type(fallback) is not Dict or fallback.kind is not dict:
+            raise Unsupported(UNMODELLED, "built-ins that are not a module or a plain dict")
+        return fallback.get(name)
 
 
 class Frame:
@@ -99,7 +139,7 @@ class Frame:
         """Set while it runs as a generator's frame."""
         self.signals_end = False
         """Whether that generator's end gives EXHAUSTED, not StopIteration."""
-        self.is_resumable = True
+        self.is_resumable = type(scope) is Scope
         self.loops: dict[int, list[int]] | None = None
         """For each loop header jumped back to: the step of the first jump, and how many there were."""
         self.headers: dict[int, bool] | None = None

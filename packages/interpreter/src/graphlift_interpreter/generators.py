@@ -36,7 +36,7 @@ class Escapes(Exception):
 
 
 class Generator(Instance):
-    __slots__ = ("__weakref__", "frame", "is_virtual", "state")
+    __slots__ = ("frame", "is_virtual", "state")
 
     def __init__(self, tracer: Any, frame: Frame, state: str = "fresh") -> None:
         super().__init__(tracer, types.GeneratorType)
@@ -104,9 +104,7 @@ class Generator(Instance):
 def frame_arguments(frame: Frame, out: Emitter) -> str:
     """The leading arguments of `resume` and `resume_generator`."""
     slots = out.values([NOT_BOUND if value is None else value for value in frame.slots])
-    place = (
-        f"{out.constant(frame.program, 'program')}, {frame.pc}, {out.constant(frame.scope.real, 'namespace')}"
-    )
+    place = f"{out.constant(frame.program, 'program')}, {frame.pc}, {frame.scope.spell(out)}"
     return f"{place}, [{slots}], [{out.values(frame.stack)}]"
 
 

@@ -123,12 +123,12 @@ def _load_global(machine: Machine, frame: Frame, name: str) -> None:
 
 @_handles(Op.GLOBALS)
 def _globals(machine: Machine, frame: Frame, _: None) -> None:
-    frame.stack.append(machine.wrap(frame.scope.real))
+    frame.stack.append(frame.scope.globals())
 
 
 @_handles(Op.NAMESPACE)
 def _namespace(machine: Machine, frame: Frame, _: None) -> None:
-    frame.stack.append(frame.namespace or machine.wrap(frame.scope.real))
+    frame.stack.append(frame.namespace or frame.scope.globals())
 
 
 @_handles(Op.POP)

@@ -8,7 +8,7 @@ import types
 from typing import Any
 
 from graphlift_effects import CannotEmit, Emitter
-from graphlift_interpreter.frames import Frame, Rewind
+from graphlift_interpreter.frames import Frame, Rewind, Scope
 from graphlift_interpreter.rulebook import RULES
 from graphlift_variables.base import NONE, Constant, Tracer, Variable
 from graphlift_variables.errors import NEEDS_FRAME, Unsupported
@@ -16,17 +16,17 @@ from graphlift_variables.instances import CELL_CONTENTS, Instance
 
 
 class FrameObject(Instance):
-    __slots__ = ("code", "home", "line")
+    __slots__ = ("code", "scope")
 
-    def __init__(self, tracer: Tracer, code: types.CodeType, home: dict[str, Any], line: int) -> None:
+    def __init__(self, tracer: Tracer, code: types.CodeType, scope: Scope) -> None:
         super().__init__(tracer, types.FrameType)
-        self.code, self.home, self.line = code, home, line
+        self.code, self.scope = code, scope
 
     def field(self, descriptor: Any) -> Variable | None:
         if descriptor.__name__ == "f_code":
             return Constant(self.code)
         if descriptor.__name__ == "f_globals":
-            return self.tracer.wrap(self.home)
+            return self.scope.globals()
         raise Unsupported(NEEDS_FRAME, f"the {descriptor.__name__} of a frame is read")
 
 
@@ -43,11 +43,11 @@ class PastFrame(FrameObject):
 class RunningFrame(FrameObject):
     """A frame that is being traced, and those under it. `step` is when it last ran an instruction."""
 
-    __slots__ = ("callers", "step")
+    __slots__ = ("callers", "line", "step")
 
     def __init__(self, tracer: Tracer, frames: list[tuple[Frame, int, int]]) -> None:
-        *self.callers, (frame, line, self.step) = frames
-        super().__init__(tracer, frame.program.code, frame.scope.real, line)
+        *self.callers, (frame, self.line, self.step) = frames
+        super().__init__(tracer, frame.program.code, frame.scope)
 
     def field(self, descriptor: Any) -> Variable | None:
         if descriptor.__name__ == "f_back" and self.callers:
@@ -82,7 +82,7 @@ if sys.version_info >= (3, 12):
     @RULES.call(sys._getframemodulename)
     def _get_module_name(machine: Any, depth: Variable = Constant(0)) -> Variable | None:  # noqa: B008
         frame: Any = _get_frame(machine, depth)
-        return frame and machine.scope(frame.home).variable.get("__name__")
+        return frame and frame.scope.variable.get("__name__")
 
 
 @RULES.call(types.FrameType.clear)
@@ -92,7 +92,7 @@ def _clear(tracer: Tracer, frame: Variable, /) -> Variable | None:
 
 @RULES.call(globals)
 def _globals(machine: Any) -> Variable:
-    return machine.wrap(machine.frame.scope.real)  # type: ignore[no-any-return]
+    return machine.frame.scope.globals()  # type: ignore[no-any-return]
 
 
 @RULES.call(locals)

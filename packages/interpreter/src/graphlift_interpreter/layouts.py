@@ -15,6 +15,7 @@ from graphlift_interpreter.frames import BASE, BASE_GLOBALS, NOT_BOUND, Frame
 from graphlift_interpreter.generators import Generator
 from graphlift_interpreter.machine import Machine
 from graphlift_variables.base import SCALARS, Lazy, Variable
+from graphlift_variables.instances import Instance
 
 VALUE, EMPTY = -1, -2
 """What a slot holds, where it is not the position of a generator's frame."""
@@ -87,18 +88,34 @@ class Layout(NamedTuple):
 ENTRY = Layout((FrameShape(BASE, 0, Globals(BASE_GLOBALS), (), (VALUE,) * 3),), 0)
 
 
-def drop_dead(frame: Frame, pc: int, is_array: Callable[[object], bool], *, may_close: bool) -> None:
+class Dropped(NamedTuple):
+    """A new object that a dead local held. If it is built after all, a weak reference could see it die."""
+
+    frame: Frame
+    slot: int
+    value: Variable
+
+
+def drop_dead(frame: Frame, pc: int, is_array: Callable[[object], bool], *, may_close: bool) -> list[Dropped]:
     """Unbind the locals that are not read from `pc` on, unless their going could be noticed.
 
     With `may_close`, a new object might hold a generator that has clean-up to do.
     """
-    live = live_slots(frame.program, pc)
+    live, dropped = live_slots(frame.program, pc), []
     for slot, value in enumerate(frame.slots):
         if value is not None and slot not in live and type(value) is not Generator:
             real = value.value if type(value) is Lazy else getattr(value, "real", None)
             is_new = value.source is None and (value.is_array or not may_close)
             if is_new or (value.source is not None and (type(real) in _INERT or is_array(real))):
                 frame.slots[slot] = None
+                if (
+                    isinstance(value, Instance)
+                    and is_new
+                    and value.kind.__weakrefoffset__
+                    and not value.is_array
+                ):
+                    dropped.append(Dropped(frame, slot, value))
+    return dropped
 
 
 def flatten(running: Sequence[Frame], real: set[int]) -> tuple[Layout, list[Variable]]:
@@ -109,7 +126,8 @@ def flatten(running: Sequence[Frame], real: set[int]) -> tuple[Layout, list[Vari
         for value in (*frame.slots, *frame.stack):
             if type(value) is not Generator or id(value.frame) in generators:
                 continue
-            if id(value) not in real and value.state in ("fresh", "suspended") and not value.fields:
+            is_plain = value.frame.is_resumable and not value.fields
+            if id(value) not in real and value.state in ("fresh", "suspended") and is_plain:
                 generators[id(value.frame)] = value
                 frames.append(value.frame)
     frames = frames[len(running) :] + frames[: len(running)]

@@ -8,21 +8,20 @@ from __future__ import annotations
 import gc
 import inspect
 import sys
-import types
 import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from graphlift_interpreter.bytecode import decode
+from graphlift_interpreter.evaluation import BodyRunner
 from graphlift_interpreter.frames import BASE, BASE_GLOBALS, Frame, Rewind, Scope
 from graphlift_interpreter.generators import Generator, Resumption, Thrown
 from graphlift_interpreter.handlers import HANDLERS
 from graphlift_interpreter.polyfills import close_generator
-from graphlift_interpreter.rulebook import RULES
 from graphlift_interpreter.tracebacks import add_entry, set_context
 from graphlift_sources import Probe, Source
-from graphlift_variables import Rules, protocols
-from graphlift_variables.base import FINISHED, Call, Lazy, Outcome, Raised, Variable
+from graphlift_variables import Rules
+from graphlift_variables.base import FINISHED, Call, Lazy, Raised, Variable
 from graphlift_variables.calls import call
 from graphlift_variables.errors import OPAQUE_CALL, TOO_LARGE, UNMODELLED, UNROLL_LIMIT, Declined, Unsupported
 from graphlift_variables.exceptions import CAUSE, CONTEXT, new_error
@@ -34,7 +33,7 @@ from graphlift_variables.sequences import new_tuple
 
 STEP_LIMIT = 3_000_000
 """The most instructions that one segment traces."""
-IDLE_LIMIT = 400_000
+IDLE_LIMIT = 300_000
 """The most of them in a row that record no array operation."""
 DEPTH_LIMIT = 200
 """The most frames that are inlined at once."""
@@ -116,13 +115,12 @@ class Machine(Heap):
             raise self._too_long(since, f"{self.idle_limit} instructions in a row do no array work")
 
     def _too_long(self, since: int, detail: str) -> Rewind:
-        """Give up the outermost frame whose loop began after the step `since`."""
-        starts = [
-            loop[0] for frame in self.frames for loop in (frame.loops or {}).values() if loop[0] > since
-        ]
-        entries = [frame.entered_at for frame in self.frames if frame.entered_at > since]
-        step = min(starts or entries or [self.steps])
-        return Rewind(Unsupported(TOO_LARGE, detail), step, whole_frame=bool(starts or not entries))
+        """Give up the innermost loop or call that began after the step `since`, and took most of the time."""
+        starts = [(frame.entered_at, False) for frame in self.frames]
+        starts += [(loop[0], True) for frame in self.frames for loop in (frame.loops or {}).values()]
+        fitting = [start for start in starts if since < start[0] <= (since + self.steps) // 2]
+        step, whole_frame = max(fitting, default=(self.steps - 1, True))
+        return Rewind(Unsupported(TOO_LARGE, detail), step, whole_frame=whole_frame)
 
     def unclosed_generators(self) -> list[Generator]:
         """Those that CPython would have to close if they were dropped now."""
@@ -161,6 +159,7 @@ class Machine(Heap):
         elif type(outcome.function) is Resumption:
             self._resume(outcome.function, outcome.args[0])
         else:
+            assert type(outcome.function) is BodyRunner
             frame = self._new_frame(outcome.args[0].force(), (), {})  # type: ignore[arg-type]
             frame.namespace, frame.is_resumable = outcome.args[1], False
             self.enter(frame)
@@ -343,15 +342,3 @@ class Machine(Heap):
 
     def user_frames(self) -> list[Frame]:
         return [frame for frame in self.frames if not frame.scope.is_polyfill]
-
-
-class _ClassBody(Variable):
-    """Calling this runs a function as the body of a class."""
-
-    __slots__ = ()
-    runs_in_frame = True
-
-
-@RULES.call(protocols.run_class_body)
-def _run_class_body(tracer: Machine, body: Variable, namespace: Variable) -> Outcome | None:
-    return Call(_ClassBody(), (body, namespace)) if body.kind is types.FunctionType else None

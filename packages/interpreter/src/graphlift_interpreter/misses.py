@@ -47,7 +47,7 @@ _REASONS: dict[type, Reason] = {
     TensorMatches: ARRAY,
 }
 _COMPARED = 4
-_SPECIAL_SIZE = re.compile(r"\.shape\[\d+\] is [01]\b")
+_SPECIAL_SIZE = re.compile(r", now (\S+\.shape\[\d+\]) is ([01])$")
 _STACK_VALUE = re.compile(r"(?<![\w.'])value\b")
 
 
@@ -67,7 +67,12 @@ def why_missed(checks: Sequence[Check], layout: Layout, values: Any) -> Miss:
     source: Source | None = getattr(guard, "source", None)
     reason = _REASONS.get(type(guard), CONTENTS)
     if source is None:
-        return Miss(SHAPE if _SPECIAL_SIZE.search(text) else reason, text, False)
+        size = _SPECIAL_SIZE.search(text)
+        return (
+            Miss(SHAPE, f"{size[1]} was 2 or more, now {size[2]}", False)
+            if size
+            else Miss(reason, text, False)
+        )
     root = source.chain()[0]
     if root.kind == "probe":
         reason = MODE

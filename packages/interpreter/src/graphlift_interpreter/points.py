@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
+import sys
 import threading
 import time
 import warnings
@@ -20,13 +21,15 @@ from graphlift_interpreter.misses import Miss, why_missed
 from graphlift_interpreter.output import installed_receivers
 from graphlift_interpreter.places import Location, Stack, with_caller
 from graphlift_interpreter.segments import Segment
-from graphlift_interpreter.stops import Stop, Way
+from graphlift_interpreter.stops import WEARY, Stop, Way
 from graphlift_interpreter.varying import Expectations
 
 ENTRY_LIMIT, RESUME_LIMIT, POINT_LIMIT = 16, 64, 1024
 """The most segments at a function's entry and at any other point, and the most points that are traced."""
 _SPECIALISATIONS = 8
 _RECENT = 3
+_LONG_TRACE = 4000
+_ROOM_TO_GIVE_UP = 100
 _log = logging.getLogger("graphlift.capture")
 _capturing = threading.RLock()
 os.register_at_fork(after_in_child=_capturing._at_fork_reinit)  # type: ignore[attr-defined]
@@ -61,6 +64,8 @@ class Cache:
         self.points: dict[Layout, Point] = {}
         self.eager_code: set[Any] = set()
         self.receivers: frozenset[int] = frozenset()
+        self.fruitless = 0
+        """How much has been traced since the last graph was found, in the units of `WEARY`."""
         self.notes_sites = False
         """Whether to note the source line of every array operation, which slows capture."""
         self._warned: set[str] = set()
@@ -136,8 +141,16 @@ class Point:
         return request
 
     def _miss_natively(self, values: Any) -> Any:
-        segment = Capture(self._request(values, False)).segment(Stop(1, Way.NATIVE), records=False)
-        function = segment.function(self._native)
+        with _capturing:
+            limit = sys.getrecursionlimit()
+            sys.setrecursionlimit(
+                limit + _ROOM_TO_GIVE_UP
+            )  # Handlers must run even with the stack all but full.
+            try:
+                segment = Capture(self._request(values, False)).segment(Stop(1, Way.NATIVE), records=False)
+                function = segment.function(self._native)
+            finally:
+                sys.setrecursionlimit(limit)
         self._native.add(segment.check, function)
         return function(*segment.check(values))  # type: ignore[misc]
 
@@ -183,7 +196,7 @@ class Point:
                 self.expectations.learn(earlier.check.guards, values)
         if self.layout is ENTRY:
             cache.receivers = installed_receivers()
-        segment = settings.store and settings.store.load(self, values)
+        segment = settings.store.load(self, values) if settings.store else None
         if segment is None:
             segment = self._trace(values)
         else:
@@ -203,7 +216,12 @@ class Point:
         forced = Stop(settings.break_at, Way.STEP) if settings.break_at and not history.captures else None
         request = self._request(values, settings.fullgraph)
         request.causes = [] if settings.store else None
-        segment = Capture(request).segment(forced)
+        request.idle = WEARY if self.cache.fruitless >= WEARY else min(self.idle, WEARY - 1)
+        capture = Capture(request)
+        segment = capture.segment(forced)
+        self.cache.fruitless = (
+            0 if capture.recorded else self.cache.fruitless + 1 + capture.steps // _LONG_TRACE
+        )
         history.captures += 1
         _log.debug("captured, under %d guards:\n%s", len(segment.check), segment.text)
         if settings.store is not None:

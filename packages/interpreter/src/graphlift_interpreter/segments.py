@@ -131,8 +131,11 @@ def body_for_stop(machine: Machine, way: Way, domain: Domain, points: Points, id
     """Raises `CannotEmit` if something in the frames cannot be rebuilt."""
     frames, handled = machine.frames, machine.handled_inside() or NONE
     may_close = bool(machine.unclosed_generators())
+    dropped = []
     for frame in frames:
-        drop_dead(frame, frame.pc - (frame is not frames[-1]), domain.is_array, may_close=may_close)
+        dropped += drop_dead(
+            frame, frame.pc - (frame is not frames[-1]), domain.is_array, may_close=may_close
+        )
     real: set[int] = set()
     call = (
         None if way is Way.GO else _step(machine, frames[-1]) if way is Way.STEP else _finishing(frames.pop())
@@ -149,13 +152,23 @@ def body_for_stop(machine: Machine, way: Way, domain: Domain, points: Points, id
             )
 
         try:
-            return Body(machine, transfer)
+            body = Body(machine, transfer)
         except Escapes as escapes:
             generator = escapes.generator
             if generator.state == "running":
                 raise CannotEmit(generator, "a running generator is also held elsewhere") from None
             real.add(id(generator))
             generator.is_virtual = False
+            continue
+        built = [
+            each
+            for each in dropped
+            if each.frame.slots[each.slot] is None and body.out.has_emitted(each.value)
+        ]
+        if not built:
+            return body
+        for frame, slot, value in built:
+            frame.slots[slot] = value
 
 
 def _varies(machine: Machine, value: Variable) -> bool:

@@ -21,10 +21,20 @@ from graphlift_variables.classes import Class
 from graphlift_variables.errors import NEXT_ITERATION, TOO_LARGE, Declined, Unsupported
 
 STEPS = frozenset({Op.LOAD_ATTR, Op.APPLY, Op.CALL, Op.CALL_SPREAD})
-_READS_FRAME = (builtins.locals, builtins.eval, builtins.exec, builtins.breakpoint, sys._getframe)
+_READS_FRAME = (
+    builtins.locals,
+    builtins.eval,
+    builtins.exec,
+    builtins.breakpoint,
+    sys._getframe,
+    sys.settrace,
+    sys.setprofile,
+)
 _READS_FRAME_BY_DEFAULT = (builtins.vars, builtins.dir, super)
 _PATIENCE = 4
 """After this many segments in a row with no graph, a frame that shows no sign of array work is given up."""
+WEARY = 128
+"""After this many, any frame is. A long trace counts as several."""
 
 
 class Way(enum.Enum):
@@ -62,6 +72,8 @@ def on_arrival(machine: Machine, stop: Stop, cause: Unsupported | None, domain: 
         return moved
     if frame.program is BASE:
         return Stop(stop.step, Way.STEP if frame.pc == 0 else Way.GO)
+    if idle >= WEARY and not machine.recorded:
+        return Stop(stop.step, Way.NATIVE)
     if stop.way is not Way.STEP:
         return stop
     if frame.instructions[frame.pc].op not in STEPS:

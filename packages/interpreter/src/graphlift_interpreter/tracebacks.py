@@ -27,23 +27,23 @@ def entry(following: Any, code: types.CodeType, line: int, namespace: dict[str, 
 class Traceback(Instance):
     """Like a real one, it keeps the frame's variables alive, and so delays the closing of generators."""
 
-    __slots__ = ("code", "home", "slots")
+    __slots__ = ("code", "scope", "slots")
 
     def __init__(self, tracer: Tracer, following: Variable, frame: Frame) -> None:
         super().__init__(tracer, types.TracebackType)
-        self.code, self.home, self.slots = frame.program.code, frame.scope.real, frame.slots
+        self.code, self.scope, self.slots = frame.program.code, frame.scope, frame.slots
         self.fields = {_NEXT: following, _LINE: Constant(frame.line)}
 
     def field(self, descriptor: Any) -> Variable | None:
         if descriptor is not _FRAME:
             return super().field(descriptor)
-        frame = PastFrame(self.tracer, self.code, self.home, 0)
+        frame = PastFrame(self.tracer, self.code, self.scope)
         frame.entry = self
         return frame
 
     def allocate(self, out: Emitter) -> str:
         following, line = (out.value(self.fields[field] or NONE) for field in (_NEXT, _LINE))
-        place = f"{out.constant(self.code, 'code')}, {line}, {out.constant(self.home, 'namespace')}"
+        place = f"{out.constant(self.code, 'code')}, {line}, {self.scope.spell(out)}"
         return f"{out.constant(entry, 'traceback')}({following}, {place})"
 
     def fill_payload(self, out: Emitter, name: str) -> None:

@@ -9,6 +9,7 @@ import ctypes
 import functools
 import threading
 import types
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -22,6 +23,7 @@ from graphlift_variables.functions import Function
 from graphlift_variables.instances import Instance, Method
 from graphlift_variables.polyfills import REAL_CLASSES
 from graphlift_variables.primitives import is_subtype, type_name
+from graphlift_variables.references import referent_of_proxy
 from graphlift_variables.refusals import attribute_refusal, double_of
 
 Finder = Callable[[Tracer, Any, str], Outcome | None]
@@ -128,7 +130,12 @@ def _find_elsewhere(tracer: Tracer, obj: Variable, name: str) -> Outcome | None:
     return None if value is obj else tracer.adopt(value)
 
 
+def _find_in_referent(tracer: Tracer, proxy: Variable, name: str) -> Outcome | None:
+    return get_attribute(tracer, referent_of_proxy(proxy), name)
+
+
 _FINDERS: dict[type, Finder] = {
+    **dict.fromkeys(weakref.ProxyTypes, _find_in_referent),
     type: _find_in_class,
     types.ModuleType: _find_in_module,
     types.MethodType: _find_in_method,
@@ -149,7 +156,10 @@ def finder_of(getattribute: Any) -> Finder:
 
 def has_generic_lookup(tracer: Tracer, kind: type) -> bool:
     """Whether no Python code can change what an attribute of an instance of `kind` is."""
-    return type(tracer.lookup(kind, "__getattribute__")) is Constant
+    found = tracer.lookup(kind, "__getattribute__")
+    if type(found) is not Constant or found.kind is not types.WrapperDescriptorType:
+        return False
+    return finder_of(found.value) not in (_find_elsewhere, _find_in_referent)
 
 
 def find_attribute(tracer: Tracer, obj: Variable, name: str) -> Outcome | None:
@@ -219,6 +229,8 @@ def missing_attribute(tracer: Tracer, obj: Variable, name: str) -> Exception:
 def store_generic(tracer: Tracer, obj: Variable, name: str, value: Variable | None) -> Outcome:
     """PyObject_GenericSetAttr, and type_setattro. With no value, it deletes."""
     if type(obj) is Class and is_fixed(obj.real):
+        if obj.real not in REAL_CLASSES:
+            tracer.natively(type.__setattr__, obj.real, name, None)
         raise Unsupported(RAISES, f"{obj.real.__name__} is immutable")
     found = tracer.lookup(obj.kind, name)
     if found is not None and _is_data_descriptor(tracer, found):

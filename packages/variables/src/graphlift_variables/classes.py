@@ -24,10 +24,12 @@ def is_fixed(cls: type) -> bool:
 
 
 class Class(Instance):
-    __slots__ = ("bases", "skeleton")
+    __slots__ = ("bases", "given", "skeleton")
     bases: Variable
     skeleton: dict[str, object]
     """What a new class is created from: its names in order, with None for what is set afterwards."""
+    given: dict[str, Variable]
+    """The entries that it must be created with, because setting them would run the metaclass's setters."""
 
     def namespace(self) -> Any:
         if self.attributes is None and self.source is not None:
@@ -45,9 +47,9 @@ class Class(Instance):
         return out.constant(self.real) if is_fixed(self.real) else super().create(out)
 
     def allocate(self, out: Emitter) -> str:
-        arguments = (
-            f"{self.real.__name__!r}, {out.value(self.bases)}, {out.constant(self.skeleton, 'skeleton')}"
-        )
+        given = "".join(f", {key!r}: {out.value(value)}" for key, value in self.given.items())
+        namespace = f"{{**{out.constant(self.skeleton, 'skeleton')}{given}}}"
+        arguments = f"{self.real.__name__!r}, {out.value(self.bases)}, {namespace}"
         make = _new_abstract_class if "_abc_impl" in vars(self.real) else new_class
         return f"{out.constant(make)}({self.class_name(out)}, {arguments})"
 
@@ -62,7 +64,7 @@ class Class(Instance):
             out.line(f"type.__delattr__({name}, {key!r})")
         for key, value in self.attributes.entries.items():
             is_shells = type(value) is Constant and key in made and made[key] is value.value
-            if not is_shells or key == "__abstractmethods__":
+            if (not is_shells and key not in self.given) or key == "__abstractmethods__":
                 out.line(f"type.__setattr__({name}, {key!r}, {out.value(value)})")
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import types
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,6 +17,11 @@ _FIELDS = BaseException.__dict__
 ARGS, CAUSE, CONTEXT = _FIELDS["args"], _FIELDS["__cause__"], _FIELDS["__context__"]
 SUPPRESS_CONTEXT, TRACEBACK = _FIELDS["__suppress_context__"], _FIELDS["__traceback__"]
 _FIRST_ARGUMENT = {StopIteration: "value", SystemExit: "code", ImportError: "msg", SyntaxError: "msg"}
+KEYWORD_FIELDS: dict[type, tuple[str, ...]] = {
+    AttributeError: ("name", "obj"),
+    NameError: ("name",),
+    ImportError: ("name", "path", "msg"),
+}
 _PARSE_SEVERAL_ARGUMENTS = (OSError, SyntaxError, SystemExit)
 _NEVER_MODELLED = (UnicodeEncodeError, UnicodeDecodeError, UnicodeTranslateError, BaseExceptionGroup)
 
@@ -43,13 +49,32 @@ class Error(Instance):
         """What the `__init__` of the built-in exception `base` does with positional arguments."""
         check_modelled(self.kind, len(args))
         self.set_field(ARGS, new_tuple(self.tracer, args))
+        for owner, names in KEYWORD_FIELDS.items():
+            for name in names if issubclass(base, owner) else ():
+                if self.source is not None or vars(owner)[name] in self.fields:
+                    self.set_field(vars(owner)[name], NONE)
         for owner, name in _FIRST_ARGUMENT.items():
             if issubclass(base, owner) and args and (len(args) == 1 or owner is StopIteration):
                 self.set_field(owner.__dict__[name], args[0])
 
 
+def interprets_arguments(kind: type, count: int) -> bool:
+    return issubclass(kind, _NEVER_MODELLED) or (count > 1 and issubclass(kind, _PARSE_SEVERAL_ARGUMENTS))
+
+
+def copy_error(tracer: Tracer, real: BaseException) -> Error:
+    """The variable for a built-in exception that was made for real, from constants."""
+    made = Error(tracer, type(real))
+    made.set_field(ARGS, tracer.adopt(real.args))
+    for base in type(real).__mro__[:-2]:
+        for field in vars(base).values():
+            if type(field) is types.MemberDescriptorType and field.__get__(real) is not None:
+                made.set_field(field, tracer.adopt(field.__get__(real)))
+    return made
+
+
 def check_modelled(kind: type, count: int) -> None:
-    if issubclass(kind, _NEVER_MODELLED) or (count > 1 and issubclass(kind, _PARSE_SEVERAL_ARGUMENTS)):
+    if interprets_arguments(kind, count):
         raise Unsupported(UNMODELLED, f"{kind.__name__} interprets its arguments")
 
 

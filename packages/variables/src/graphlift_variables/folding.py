@@ -14,6 +14,7 @@ from typing import Any
 from graphlift_variables.base import NOT_IMPLEMENTED, Tracer, Variable
 from graphlift_variables.instances import Scalar
 from graphlift_variables.rulebook import PYTHON
+from graphlift_variables.sequences import as_position
 
 _DEPTH = 3
 _METHODS = (types.MethodDescriptorType, types.WrapperDescriptorType, types.ClassMethodDescriptorType)
@@ -28,6 +29,7 @@ _BINARY = _COMPARISONS | {
 }
 # These call the methods of their arguments, so a subclass of a scalar is more than its value to them.
 _SEE_SUBCLASSES = frozenset({"format", "format_map", "__mod__", "__rmod__", "__format__", "__getnewargs__"})
+_TAKE_A_POSITION = (str.__getitem__, bytes.__getitem__, range.__getitem__, slice.indices)
 _CONVERSIONS = "abs ascii bin bytes chr complex divmod float format hex int oct ord pow range repr round str"
 
 PYTHON.fold(*(getattr(builtins, name) for name in _CONVERSIONS.split()))
@@ -48,10 +50,14 @@ def fold(
             return NOT_IMPLEMENTED
         if function.__name__ == "__hash__" and owner not in _NUMBERS:
             tracer.limit_to_process("it uses a hash")
-        if function.__name__ not in _SEE_SUBCLASSES:
+        if function.__name__ not in _SEE_SUBCLASSES and owner is not range:
             args = [_payload(argument) for argument in args]
     elif function in (str, repr, ascii, format) and args and not args[0].is_constant():
         return None  # The text of a container shows which of its parts are the container itself.
+    if len(args) == 2 and function in _TAKE_A_POSITION and not args[1].is_constant(_DEPTH):
+        position = as_position(tracer, args[1])
+        if position is not None and args[0].is_constant():
+            return tracer.adopt(tracer.natively(function, args[0].constant(), position))
     if not all(argument.is_constant(_DEPTH) for argument in (*args, *kwargs.values())):
         return None
     values = [argument.constant() for argument in args]

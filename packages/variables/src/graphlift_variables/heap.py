@@ -13,7 +13,7 @@ from graphlift_sources import Source
 from graphlift_variables.base import NONE, Constant, Lazy, Raised, Variable
 from graphlift_variables.classes import Class, is_fixed
 from graphlift_variables.errors import RAISES, UNMODELLED, Declined, Unsupported, check_size
-from graphlift_variables.exceptions import new_error
+from graphlift_variables.exceptions import copy_error, new_error
 from graphlift_variables.instances import Instance
 from graphlift_variables.keys import is_simple
 from graphlift_variables.loading import is_pinned, trusted_function
@@ -25,7 +25,15 @@ from graphlift_variables.sequences import has_own_constructor, new_list, new_sli
 from graphlift_variables.sets import new_set
 
 _UNKNOWN: Any = object()
-_PLAIN_ERRORS = (ArithmeticError, LookupError, TypeError, ValueError, RuntimeError, StopIteration)
+_PLAIN_ERRORS = (
+    ArithmeticError,
+    LookupError,
+    TypeError,
+    ValueError,
+    RuntimeError,
+    StopIteration,
+    SyntaxError,
+)
 _NAMESPACE = type.__dict__["__dict__"].__get__
 
 
@@ -199,10 +207,11 @@ class Heap:
         except (Raised, Unsupported, RecursionError):
             raise
         except Exception as error:
-            kind, arguments = type(error), error.args
+            kind = type(error)
             if not (is_fixed(kind) and isinstance(error, _PLAIN_ERRORS)) or vars(error):
                 raise Unsupported(RAISES, f"{kind.__name__}: {error}") from None
-        raise self.error(kind, *arguments)
+            made = copy_error(self, error)
+        raise Raised(made)
 
     def write(self, function: Callable[..., object], target: Variable, *args: Variable) -> None:
         if target.source is not None:

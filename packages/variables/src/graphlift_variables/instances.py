@@ -18,6 +18,7 @@ from graphlift_variables.base import Constant, Tracer, Variable
 from graphlift_variables.polyfills import REAL_CLASSES
 from graphlift_variables.primitives import class_lookup
 
+_IMMUTABLE_TYPE = 1 << 8
 CELL_CONTENTS = types.CellType.__dict__["cell_contents"]
 _DICT_OFFSET = type.__dict__["__dictoffset__"].__get__
 
@@ -31,7 +32,7 @@ def delete_field(obj: object, owner: type, name: str) -> None:
 
 
 class Instance(Variable):
-    __slots__ = ("attributes", "born", "fields", "kind", "real", "source", "tracer")
+    __slots__ = ("__weakref__", "attributes", "born", "fields", "kind", "real", "source", "tracer")
 
     allocator: Callable[..., Any] = staticmethod(object.__new__)
 
@@ -158,7 +159,8 @@ class Built(Instance):
         self.arguments, self.constructor = arguments, constructor
         self.name: Variable | None = None
         """What `__set_name__` was told."""
-        self.fields = {class_lookup(kind, name): value for name, value in fields.items()}
+        base = next(base for base in kind.__mro__ if base.__flags__ & _IMMUTABLE_TYPE)
+        self.fields = {class_lookup(base, name): value for name, value in fields.items()}
 
     def allocate(self, out: Emitter) -> str:
         constructor = self.class_name(out) if self.constructor is None else out.constant(self.constructor)
@@ -220,4 +222,4 @@ class Method(Variable):
             return f"{out.constant(types.MethodType)}({function}, {receiver})"
         if self.function.kind is types.ClassMethodDescriptorType:
             return f"{function}.__get__(None, {receiver})"
-        return f"{function}.__get__({receiver})"
+        return f"{function}.__get__({receiver}, type({receiver}))"

@@ -78,7 +78,7 @@ class UserKey:
         return answer
 
     def __hash__(self) -> int:
-        return hash(self.hashed if type(self.hashed) is Address else self.hashed.constant())
+        return hash(self.hashed) if type(self.hashed) is Address else int(self.hashed.constant())
 
     def __eq__(self, other: object) -> bool:
         return bool(self._ask(self.tracer.wrap(equal_keys), variable_of(self.tracer, other)).constant())

@@ -67,7 +67,7 @@ def _unbound(method: Any) -> Any:
             if isinstance(receiver, type) and descriptor.__get__(None, receiver) == method:
                 return descriptor
         elif type(descriptor) in C_METHODS and issubclass(type(receiver), descriptor.__objclass__):  # noqa: SIM102
-            if descriptor.__get__(receiver) == method:
+            if descriptor.__get__(receiver, type(receiver)) == method:
                 return descriptor
     return None
 

@@ -6,6 +6,7 @@ when something observes it; the writes made until then are applied on top.
 
 from __future__ import annotations
 
+import contextlib
 from collections import OrderedDict
 from collections.abc import Mapping
 from typing import Any
@@ -14,7 +15,7 @@ from graphlift_effects import Emitter
 from graphlift_guards import Absent, KeyOrder, Length, Present
 from graphlift_sources import Source
 from graphlift_variables.base import Lazy, Tracer, Variable
-from graphlift_variables.errors import check_size
+from graphlift_variables.errors import UNMODELLED, Unsupported, check_size
 from graphlift_variables.instances import Instance
 from graphlift_variables.keys import Address, UserKey, emit_keys, is_plain, is_simple, key_of, variable_of
 
@@ -123,7 +124,7 @@ class Dict(Instance):
         tracer, source = self.tracer, self.source
         assert source is not None
         check_size(dict.__len__(self.real), source.name)
-        pairs = list(self.storage.items(self.real))
+        pairs = self._real_pairs()
         entries = self.storage()
         if all(is_simple(key) for key, _ in pairs):
             tracer.require(KeyOrder(source, tuple([key for key, _ in pairs])))
@@ -136,8 +137,16 @@ class Dict(Instance):
                 entries[found] = tracer.load(source.value_at(position), value)
         self.entries, self.complete = entries, True
         for key, written in self.pending:
-            self.store(key, written)
+            if written is not None or key in entries:
+                self.store(key, written)
         return entries
+
+    def _real_pairs(self) -> list[tuple[Any, Any]]:
+        with contextlib.suppress(KeyError):
+            pairs = list(self.storage.items(self.real))
+            if len(pairs) == dict.__len__(self.real):
+                return pairs
+        raise Unsupported(UNMODELLED, "an OrderedDict whose order disagrees with its entries")
 
     def is_constant(self, depth: int = 0) -> bool:
         if depth == 0 or self.kind is not dict:

@@ -165,6 +165,9 @@ def new_class(metaclass: Any, name: Any, bases: Any, namespace: Any) -> Any:
 
 @replaces(type.__new__)
 def type_new(metaclass: Any, name: Any, bases: Any, namespace: Any, /, **keywords: Any) -> Any:
+    for base in bases if type(bases) is tuple else ():
+        if type(base) is not metaclass and is_subtype(type(base), metaclass):
+            return type(base).__new__(type(base), name, bases, namespace, **keywords)
     cls = new_class(metaclass, name, bases, namespace)
     for key, value in list(dict.items(namespace)):
         set_name = MISSING if type(value) is str else lookup_special(value, "__set_name__")

@@ -1,11 +1,11 @@
-"""Errors whose wording differs between versions of CPython. Each is provoked for real, on a harmless double."""
+"""Errors whose wording differs between versions of CPython. Each is provoked for real, on a double."""
 
 from __future__ import annotations
 
 import re
 import types
 from collections import OrderedDict, defaultdict, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection
 from typing import Any
 
 from graphlift_variables.base import Constant, Tracer, Variable
@@ -42,11 +42,11 @@ def attribute_refusal(tracer: Tracer, obj: Variable, attempt: Callable[..., obje
     return Unsupported(RAISES, f"an attribute of this {obj.kind.__name__} cannot be used")
 
 
-def check_signature(tracer: Tracer, function: Any, count: int, keywords: Iterable[str]) -> None:
+def check_signature(tracer: Tracer, function: Any, count: int, keywords: Collection[str]) -> None:
     """Raise the TypeError that a modelled built-in has for this many arguments, if it has one."""
     args: list[Any] = [None] * count
     if type(function) in (types.MethodDescriptorType, types.WrapperDescriptorType):
-        if function.__objclass__ not in _CONTAINERS:
+        if function.__objclass__ not in _CONTAINERS or (keywords and function.__name__ == "__init__"):
             return
         args[:1] = [function.__objclass__()][:count]
     elif type(function) not in (types.BuiltinFunctionType, type) or function.__name__ == "__new__":

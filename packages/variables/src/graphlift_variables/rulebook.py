@@ -73,7 +73,8 @@ class Rules:
 
     def loader_for(self, kind: type) -> Loader:
         loaders = {id(base): loader for base, loader in self._loaders.items()}
-        return next(loaders[id(base)] for base in MRO.__get__(kind) if id(base) in loaders)
+        mro = MRO.__get__(kind) or kind.__mro__  # A few C types have none until an attribute is read.
+        return next(loaders[id(base)] for base in mro if id(base) in loaders)
 
     def is_constant_type(self, kind: type) -> bool:
         return type(kind).__hash__ is type.__hash__ and (kind in self.values or kind in self.singletons)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections import deque
 from collections.abc import Sequence
 from typing import Any
@@ -162,6 +163,25 @@ def new_slice(tracer: Tracer, *parts: Variable) -> Slice:
     made = Slice(tracer, slice)
     made.fields = dict(zip(_SLICE_FIELDS, parts, strict=True))
     return made
+
+
+def as_position(tracer: Tracer, key: Variable) -> Any:
+    """The real int or slice that `key` stands for as an index, or None if it is neither."""
+    if key.kind is int or key.kind is bool:
+        return key.constant()
+    key = key.force()
+    if type(key) is not Slice:
+        is_index = not key.is_array and tracer.lookup(key.kind, "__index__") is not None
+        return tracer.call_atomic(Constant(operator.index), key).constant() if is_index else None
+    if key.is_constant():
+        return key.constant()
+    parts = key.parts()
+    if not all(part.kind is type(None) or tracer.lookup(part.kind, "__index__") for part in parts):
+        return None
+    if any(part.force().is_array for part in parts):
+        return None
+    step, start, stop = (as_position(tracer, parts[index]) for index in (2, 0, 1))
+    return slice(start, stop, step)
 
 
 def new_tuple(tracer: Tracer, items: Sequence[Variable], kind: type = tuple) -> Tuple:

@@ -20,7 +20,6 @@ from graphlift_variables.keys import Address, is_plain, is_simple, key_of
 
 class Set(Instance):
     __slots__ = (
-        "__weakref__",
         "derived",
         "history",
         "loaded",

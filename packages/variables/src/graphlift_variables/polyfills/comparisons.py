@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import operator
+import weakref
 from typing import Any
 
-from ..primitives import is_subtype, lookup_special, type_name
+from ..primitives import is_subtype, lookup_special, type_name, untraceable
 from .registry import replaces
 from .versions import SINCE_3_14
 
@@ -76,6 +77,20 @@ def is_(left: Any, right: Any, /) -> bool:
 @replaces(operator.is_not)
 def is_not(left: Any, right: Any, /) -> bool:
     return left is not right
+
+
+@replaces(weakref.ref.__hash__)
+def reference_hash(self: Any, /) -> Any:
+    target = weakref.ref.__call__(self)
+    return untraceable("the hash of a dead reference") if target is None else hash(target)
+
+
+@replaces(weakref.ref.__eq__)
+def references_equal(self: Any, other: Any, /) -> Any:
+    if not is_subtype(type(other), weakref.ref):
+        return NotImplemented
+    ours, theirs = weakref.ref.__call__(self), weakref.ref.__call__(other)
+    return self is other if ours is None or theirs is None else ours == theirs
 
 
 if SINCE_3_14:

@@ -166,8 +166,18 @@ def _comparison(base: Any, relation: Any) -> Any:
     return compare
 
 
+def _slice_comparison(relation: Any) -> Any:
+    def compare(self: Any, other: Any, /) -> Any:
+        if type(other) is not slice:
+            return NotImplemented
+        return relation((self.start, self.stop, self.step), (other.start, other.stop, other.step))
+
+    return compare
+
+
 RELATIONS = {f"__{name}__": vars(operator)[name] for name in ("eq", "ne", "lt", "le", "gt", "ge")}
 
 for _name, _relation in RELATIONS.items():
     replaces(vars(list)[_name])(_comparison(list, _relation))
     replaces(vars(tuple)[_name])(_comparison(tuple, _relation))
+    replaces(vars(slice)[_name])(_slice_comparison(_relation))

@@ -8,6 +8,7 @@ from graphlift_variables.rules import (  # noqa: F401
     mappings,
     objects,
     operators,
+    references,
     sequences,
     sets,
     text,

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import abc
 import types
-from collections.abc import Iterable
 from typing import Any
 
 from graphlift_guards import Equals
@@ -204,12 +203,13 @@ def _new_class(tracer: Tracer, metaclass: Any, name: Any, bases: Any, namespace:
         raise Declined(UNMODELLED, "a class whose namespace is not a plain class body's")
     if "__module__" not in entries:
         entries["__module__"] = tracer.module_name()
-    _check_no_hooks(tracer, metaclass.real, [parent.real for parent in parents], entries)
+    _check_no_hooks(tracer, metaclass.real, [parent.real for parent in parents])
     skeleton = {key: _placeholder(key, value) for key, value in entries.items()}
     real_bases = tuple(parent.real for parent in parents)
     shell = tracer.natively(protocols.new_class, metaclass.real, name.constant(), real_bases, skeleton)
     made = Class(tracer, type(shell), None, shell)
     made.bases, made.skeleton = new_tuple(tracer, parents), skeleton
+    made.given = {key: entries[key] for key in entries if _is_property(tracer, metaclass.real, key)}
     for key in _IMPLICIT.keys() & entries.keys():
         entries[key] = wrap_function(tracer, _IMPLICIT[key], entries[key]) or entries[key]
     made.attributes = new_dict(
@@ -232,14 +232,15 @@ def _placeholder(key: str, value: Variable) -> object:
     return None if value.is_singleton(None) else _SET_LATER
 
 
-def _check_no_hooks(tracer: Tracer, metaclass: type, bases: list[type], names: Iterable[str]) -> None:
+def _is_property(tracer: Tracer, metaclass: type, name: str) -> bool:
+    found = None if name in _STORED_AS_GIVEN else tracer.lookup(metaclass, name)
+    return found is not None and tracer.lookup(found.kind, "__set__") is not None
+
+
+def _check_no_hooks(tracer: Tracer, metaclass: type, bases: list[type]) -> None:
     """Making the shell, and making and filling the class at run time, must not run user code."""
     mro = tracer.lookup(metaclass, "mro")
     if mro is None or not mro.is_singleton(type.mro):
         raise Declined(UNMODELLED, f"{metaclass.__name__} defines mro")
-    for name in names:
-        found = None if name in _STORED_AS_GIVEN else tracer.lookup(metaclass, name)
-        if found is not None and tracer.lookup(found.kind, "__set__") is not None:
-            raise Declined(UNMODELLED, f"{name} is also a property of the metaclass")
     if not all(derives(tracer, metaclass, type(base)) for base in bases):
         raise Declined(UNMODELLED, "a base class has a more derived metaclass")

@@ -20,7 +20,7 @@ from graphlift_variables.mappings import Dict, new_dict, new_view
 from graphlift_variables.primitives import is_subtype
 from graphlift_variables.refusals import attribute_refusal, double_of
 from graphlift_variables.rulebook import PYTHON
-from graphlift_variables.rules.objects import class_of
+from graphlift_variables.rules.objects import class_of, class_to_make
 from graphlift_variables.sequences import Tuple, new_tuple
 
 _CLASS = object.__dict__["__class__"]
@@ -282,22 +282,25 @@ def _get_tuple_field(tracer: Tracer, holder: Constant, obj: Variable, cls: Varia
     return Call(Constant(tuple.__getitem__), (obj, Constant(holder.value.__reduce__()[1][0])))
 
 
-def _partial(function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> object:
-    return functools.partial(function, *args, **keywords)
+def _partial(cls: Any, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> object:
+    return functools.partial.__new__(cls, function, *args, **keywords)
 
 
-@PYTHON.call(functools.partial)
+@PYTHON.call(functools.partial.__new__)
 def _new_partial(
-    tracer: Tracer, function: Variable, /, *args: Variable, **kwargs: Variable
+    tracer: Tracer, cls: Variable, function: Variable, /, *args: Variable, **kwargs: Variable
 ) -> Variable | None:
+    kind = class_to_make(tracer, cls, functools.partial)
     if not tracer.lookup(function.kind, "__call__") or _has_placeholder(args):
         return None
     if is_subtype(function.kind, functools.partial):
-        if type(function) is not Built or function.attributes is not None:
+        if kind is not functools.partial:
+            return None
+        if type(function) is not Built or function.attributes is not None or function.kind is not kind:
             return None
         function, args, kwargs = _applied(function, args, kwargs)
     parts = function, new_tuple(tracer, args), new_dict(tracer, kwargs)
-    return Built(tracer, functools.partial, parts, _partial, func=parts[0], args=parts[1], keywords=parts[2])
+    return Built(tracer, kind, (cls, *parts), _partial, func=parts[0], args=parts[1], keywords=parts[2])
 
 
 def _has_placeholder(args: Any) -> bool:

@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+import builtins
 import sys
 import types
 from typing import Any
 
 from graphlift_variables.base import NONE, Call, Constant, Outcome, Tracer, Variable
-from graphlift_variables.exceptions import ARGS, TRACEBACK, Error, check_modelled
+from graphlift_variables.exceptions import (
+    ARGS,
+    KEYWORD_FIELDS,
+    TRACEBACK,
+    Error,
+    check_modelled,
+    copy_error,
+    interprets_arguments,
+)
 from graphlift_variables.rulebook import PYTHON, Rule
 from graphlift_variables.rules.objects import class_of, class_to_make
 from graphlift_variables.sequences import new_tuple
-
-_KEYWORD_FIELDS: dict[type, tuple[str, ...]] = {
-    AttributeError: ("name", "obj"),
-    NameError: ("name",),
-    ImportError: ("name", "path"),
-}
 
 
 def _allocator(base: type) -> Rule:
@@ -31,8 +34,8 @@ def _allocator(base: type) -> Rule:
 
 def _initializer(base: type) -> Rule:
     def init(tracer: Tracer, error: Error, /, *args: Variable, **kwargs: Variable) -> Variable | None:
-        owner, names = next(((o, n) for o, n in _KEYWORD_FIELDS.items() if issubclass(base, o)), (base, ()))
-        if not kwargs.keys() <= set(names):
+        owner, names = next(((o, n) for o, n in KEYWORD_FIELDS.items() if issubclass(base, o)), (base, ()))
+        if not kwargs.keys() <= set(names) - {"msg"}:
             return None
         error.initialize(base, args)
         for name, value in kwargs.items():
@@ -54,6 +57,24 @@ def _exception_method(method: Any) -> Rule | None:
         isinstance(owner, type) and issubclass(owner, BaseException) and owner.__module__ == "builtins"
     )
     return make(owner) if is_built_in else None  # type: ignore[arg-type]
+
+
+def _register_constructor(cls: type[BaseException]) -> None:
+    @PYTHON.call(cls)
+    def construct(tracer: Tracer, /, *args: Variable) -> Variable | None:
+        if not interprets_arguments(cls, len(args)):
+            made = Error(tracer, cls)
+            made.initialize(cls, args)
+            return made
+        if issubclass(cls, (BaseExceptionGroup, BlockingIOError)) or not all(a.is_constant() for a in args):
+            return None
+        real = tracer.natively(cls, *[argument.constant() for argument in args])
+        return None if type(real) is BlockingIOError else copy_error(tracer, real)
+
+
+for _cls in vars(builtins).values():
+    if isinstance(_cls, type) and issubclass(_cls, BaseException):
+        _register_constructor(_cls)
 
 
 @PYTHON.call(BaseException.with_traceback)

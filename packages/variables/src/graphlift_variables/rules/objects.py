@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import types
-import weakref
 from collections import OrderedDict
 from typing import Any
 
@@ -28,7 +27,7 @@ from graphlift_variables.calls import call
 from graphlift_variables.classes import Class, is_fixed
 from graphlift_variables.errors import FIRST_IMPORT, OPAQUE_CALL, RAISES, UNMODELLED, Declined, Unsupported
 from graphlift_variables.identity import identical
-from graphlift_variables.instances import Instance, Method, Scalar, read
+from graphlift_variables.instances import Instance, Method, Scalar
 from graphlift_variables.keys import Address
 from graphlift_variables.loading import EXACT_VALUE
 from graphlift_variables.polyfills import REAL_CLASSES
@@ -77,7 +76,10 @@ def _new_object(tracer: Tracer, cls: Variable, /, *args: Variable, **kwargs: Var
 def _init_object(tracer: Tracer, obj: Variable, /, *args: Variable, **kwargs: Variable) -> Variable:
     kind = obj.kind
     if (args or kwargs) and (_overrides(tracer, kind, "__init__") or not _overrides(tracer, kind, "__new__")):
-        raise Unsupported(RAISES, "object.__init__ takes no arguments")
+        name = "object" if _overrides(tracer, kind, "__init__") else primitives.type_name(kind)
+        raise tracer.error(
+            TypeError, f"{name}.__init__() takes exactly one argument (the instance to initialize)"
+        )
     return NONE
 
 
@@ -210,12 +212,6 @@ def _new_method(tracer: Tracer, function: Variable, receiver: Variable, /) -> Va
 @PYTHON.call(*(kind.__call__ for kind in (types.FunctionType, types.MethodType, types.BuiltinFunctionType)))
 def _call_itself(tracer: Tracer, function: Variable, /, *args: Variable, **kwargs: Variable) -> Outcome:
     return Call(function, args, kwargs)
-
-
-@PYTHON.call(weakref.ref.__call__)
-def _dereference(tracer: Tracer, reference: Instance, /) -> Variable | None:
-    assert reference.source is not None
-    return read(tracer, reference.source.query(weakref.ref.__call__), reference.real)
 
 
 def _name(variable: Variable) -> str:

@@ -15,8 +15,8 @@ from graphlift_variables.sequences import (
     Deque,
     List,
     SequenceVariable,
-    Slice,
     Tuple,
+    as_position,
     exact_items,
     has_own_constructor,
     known_values,
@@ -30,14 +30,6 @@ _PLAIN = frozenset({str, int, bool, type(None)})
 
 def _methods(name: str, *owners: type) -> list[Any]:
     return [getattr(owner, name) for owner in owners]
-
-
-def _position(key: Variable) -> Any:
-    """The real int or slice, or None if Python code would have to convert it."""
-    if key.kind is int or key.kind is bool:
-        return key.constant()
-    key = key.force()
-    return key.constant() if type(key) is Slice and key.is_constant() else None
 
 
 def _like(tracer: Tracer, sequence: SequenceVariable, items: Any) -> Variable:
@@ -98,7 +90,7 @@ def _length(tracer: Tracer, self: SequenceVariable, /) -> Variable:
 
 @PYTHON.call(*_methods("__getitem__", list, tuple, deque))
 def _getitem(tracer: Tracer, self: SequenceVariable, key: Variable, /) -> Variable | None:
-    position = _position(key)
+    position = as_position(tracer, key)
     if position is None:
         return None
     found = tracer.natively(operator.getitem, self.items, position)
@@ -109,11 +101,13 @@ def _getitem(tracer: Tracer, self: SequenceVariable, key: Variable, /) -> Variab
 
 @PYTHON.call(*_methods("__setitem__", list, deque))
 def _setitem(tracer: Tracer, self: List, key: Variable, value: Variable, /) -> Variable | None:
-    position, stored = _position(key), value
+    if key.kind is slice and exact_items(value.force()) is None:
+        return None
+    position, stored = as_position(tracer, key), value
     if type(position) is slice:
         stored = exact_items(value.force())
         value = new_tuple(tracer, stored or ())
-    if position is None or stored is None:
+    if position is None:
         return None
     tracer.natively(operator.setitem, self.items, position, stored)
     tracer.write(self.storage.__setitem__, self, tracer.adopt(position), value)
@@ -126,7 +120,7 @@ def _register_mutator(method: Any, numbers: int, items: int) -> None:
     @PYTHON.call(method)
     def mutate(tracer: Tracer, self: List, /, *args: Variable) -> Variable | None:
         split = len(args) - items
-        positions = [_position(argument) for argument in args[:split]]
+        positions = [as_position(tracer, argument) for argument in args[:split]]
         if not 0 <= split <= numbers or None in positions:
             return None
         if method.__name__ == "__imul__" and positions and type(positions[0]) is int:

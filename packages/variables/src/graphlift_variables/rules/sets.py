@@ -115,6 +115,14 @@ def _length(tracer: Tracer, self: Set, /) -> Variable:
     return Constant(self.size())
 
 
+@PYTHON.call(frozenset.__hash__)
+def _hash(tracer: Tracer, self: Set, /) -> Variable | None:
+    if not all(map(is_plain, self.members)):
+        return None
+    tracer.limit_to_process("it uses a hash")
+    return Constant(hash(self.members))
+
+
 def _sought(self: Set, item: Variable) -> Any:
     """The key to look for. A set that cannot be hashed stands for the frozenset of its members."""
     item = item.force()

@@ -5,9 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 from graphlift_variables.base import Constant, Tracer, Variable
+from graphlift_variables.errors import TOO_LARGE, Unsupported
+from graphlift_variables.identity import identical
 from graphlift_variables.numbers import Number, Text, is_varying
 from graphlift_variables.polyfills.formatting import brace_fields, percent_fields
+from graphlift_variables.polyfills.reprs import show_once
 from graphlift_variables.rulebook import PYTHON
+
+_DEEPEST_REPR = 16
 
 
 def _formatter(function: Any) -> None:
@@ -38,6 +43,23 @@ def _percent_fields(tracer: Tracer, template: Variable) -> Variable:
 @PYTHON.call(brace_fields)
 def _brace_fields(tracer: Tracer, template: Variable) -> Variable:
     return tracer.adopt(brace_fields(template.constant()))
+
+
+@PYTHON.call(show_once)
+def _show_once(tracer: Tracer, write: Variable, container: Variable, instead: Variable) -> Variable:
+    """Traced whole, because C would not know after a break which containers are being shown."""
+    container, shown = container.force(), tracer.state.setdefault(show_once, [])
+    if any(identical(tracer, container, outer) for outer in shown):
+        return instead
+    if len(shown) > _DEEPEST_REPR:
+        raise Unsupported(
+            TOO_LARGE, f"a repr is nested deeper than the {_DEEPEST_REPR} levels that are traced"
+        )
+    shown.append(container)
+    try:
+        return tracer.call_atomic(write, container)
+    finally:
+        shown.pop()
 
 
 def _join(*parts: str) -> str:
