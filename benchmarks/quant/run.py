@@ -1,12 +1,13 @@
 """graphlift-quant beside torch's x86 engine and ONNX Runtime, through each one's public calls.
 
-Prints the tables of docs/int8.md. Two-thread figures need two idle cores.
+Prints the tables of docs/int8.md. Two-thread figures need two idle cores, and are marked if they had none.
 
     python benchmarks/quant/run.py
     python benchmarks/quant/run.py --rows 'conv2d|add' --threads 1
 """
 
 import argparse
+import itertools
 import logging
 import os
 import re
@@ -20,7 +21,7 @@ import onnxruntime
 import operators
 import torch
 import transformers
-from timing import FLOAT, ORT, OURS, TORCH, best_times
+from timing import FLOAT, ORT, OURS, TORCH, Contest, Row
 
 import graphlift_quant
 
@@ -35,7 +36,23 @@ TARGETS = {
     "distilbert, 128 tokens": (1.1, 3.0),
     "resnet-50": (1.0, 2.5),
 }
+SWEEPS = 4
 Times = dict[str, float]
+
+
+def measure_rows(
+    rows: list[Row], thread_counts: list[int], patience: float, wait: float
+) -> dict[tuple[Row, int], Contest]:
+    """Each row is visited several times, far apart, so that no spell of noise covers all its turns."""
+    contests: dict[tuple[Row, int], Contest] = {}
+    for sweep in range(SWEEPS):
+        print(f"sweep {sweep + 1} of {SWEEPS}", file=sys.stderr)
+        for row, threads in itertools.product(rows, thread_counts):
+            torch.set_num_threads(threads)
+            if sweep == 0:
+                contests[row, threads] = Contest(row.calls(threads), threads)
+            contests[row, threads].run(row.seconds * patience / SWEEPS, wait / SWEEPS)
+    return contests
 
 
 def print_line(*cells: object, header: bool = False) -> None:
@@ -48,7 +65,13 @@ def speedup(times: Times) -> float:
     return min(times[TORCH], times[ORT]) / times[OURS]
 
 
-def summarize(group: str, rows: list[Times]) -> str:
+def remark(contests: list[Contest]) -> str:
+    crowded = any(2 * contest.crowded_turns > contest.turns for contest in contests)
+    return " (cores were busy)" if crowded else ""
+
+
+def summarize(group: str, contests: list[Contest]) -> str:
+    rows = [contest.best for contest in contests]
     target, float_target = TARGETS[group]
     ratios = [speedup(times) for times in rows]
     mean = statistics.geometric_mean(ratios)
@@ -58,7 +81,7 @@ def summarize(group: str, rows: list[Times]) -> str:
         over_float = rows[0][FLOAT] / rows[0][OURS]
         text += f"; {over_float:.1f}x fp32"
         met = met and over_float >= (float_target or 0)
-    return text if met else f"{text}, **short**"
+    return (text if met else f"{text}, **short**") + remark(contests)
 
 
 def main() -> None:
@@ -66,6 +89,7 @@ def main() -> None:
     parser.add_argument("--rows", default="", help="a regular expression; only rows that it matches are run")
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
     parser.add_argument("--patience", type=float, default=1, help="multiplies the time spent on each row")
+    parser.add_argument("--wait", type=float, default=2, help="seconds that a row may wait for idle cores")
     options = parser.parse_args()
     rows = [row for row in (*operators.ROWS, *models.ROWS) if re.search(options.rows, row.name)]
     if not rows:
@@ -78,32 +102,27 @@ def main() -> None:
     torch.backends.quantized.engine = "x86"
     torch.set_grad_enabled(False)
     torch.manual_seed(0)
-    load = os.getloadavg()[0]
     print(
         f"{graphlift_quant.cpu_kernels()} kernels, torch {torch.__version__}, "
-        f"ONNX Runtime {onnxruntime.__version__}, load average {load:.1f} on {os.cpu_count()} cores\n"
+        f"ONNX Runtime {onnxruntime.__version__}, "
+        f"load average {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores\n"
     )
-    if max(options.threads) > 1 and load + max(options.threads) > (os.cpu_count() or 1) + 1:
-        print("The machine is busy: figures for more than one thread will mean little.\n", file=sys.stderr)
 
-    results: dict[str, dict[int, list[Times]]] = defaultdict(lambda: defaultdict(list))
+    results: dict[str, dict[int, list[Contest]]] = defaultdict(lambda: defaultdict(list))
+    contests = measure_rows(rows, options.threads, options.patience, options.wait)
     print_line("Microseconds", "Threads", OURS, TORCH, ORT, FLOAT, "Speed-up", header=True)
-    for row in rows:
-        for threads in options.threads:
-            torch.set_num_threads(threads)
-            times = best_times(row.calls(threads), threads, row.seconds * options.patience)
-            results[row.group][threads].append(times)
-            cells = [
-                f"{times[name] * 1e6:,.1f}" if name in times else "" for name in (OURS, TORCH, ORT, FLOAT)
-            ]
-            print_line(row.name, threads, *cells, f"{speedup(times):.2f}x")
+    for (row, threads), contest in contests.items():
+        results[row.group][threads].append(contest)
+        times = contest.best
+        cells = [f"{times[name] * 1e6:,.1f}" if name in times else "" for name in (OURS, TORCH, ORT, FLOAT)]
+        print_line(row.name, threads, *cells, f"{speedup(times):.2f}x" + remark([contest]))
 
     print()
     print_line("Work", "Target", *(f"{n} thread{'s' * (n > 1)}" for n in options.threads), header=True)
     for group, by_threads in results.items():
         target, float_target = TARGETS[group]
         goal = f"{target}x" + (f"; {float_target}x fp32" if float_target else "")
-        print_line(group, goal, *(summarize(group, times) for times in by_threads.values()))
+        print_line(group, goal, *(summarize(group, each) for each in by_threads.values()))
 
     if judged := [group for group in results if group in models.ACCURACY]:
         print()

@@ -31,19 +31,39 @@ struct Avx2 {
 
   static QUANT_INLINE Floats max(Floats a, Floats b) { return _mm256_max_ps(a, b); }
 
+  static QUANT_INLINE Floats add_exact(Floats a, float b, Floats c) { return a * b + c; }
+
   // NaN and very negative values convert to INT_MIN, which saturates to the lowest code.
-  static QUANT_INLINE __m256i round(Floats y) {
-    return _mm256_cvtps_epi32(_mm256_min_ps(_mm256_set1_ps(kSaturated), y));
+  // The four vectors come out interleaved, four lanes at a time.
+  static QUANT_INLINE __m256i pack(const Floats (&y)[4], CodeStore codes) {
+    __m256i words[2];
+    QUANT_UNROLL for (int half = 0; half < 2; ++half) {
+      words[half] = _mm256_packs_epi32(_mm256_cvtps_epi32(y[2 * half]), _mm256_cvtps_epi32(y[2 * half + 1]));
+      words[half] = _mm256_adds_epi16(words[half], _mm256_set1_epi16(codes.zero_point));
+    }
+    const __m256i bytes = _mm256_max_epu8(_mm256_packus_epi16(words[0], words[1]), _mm256_set1_epi8(codes.lowest));
+    return _mm256_xor_si256(bytes, _mm256_set1_epi8(codes.flip));
   }
 
   static QUANT_INLINE void narrow(const Floats (&y)[4], CodeStore codes, uint8_t* out) {
-    const __m256i zero_point = _mm256_set1_epi16(codes.zero_point);
-    const __m256i low = _mm256_adds_epi16(_mm256_packs_epi32(round(y[0]), round(y[1])), zero_point);
-    const __m256i high = _mm256_adds_epi16(_mm256_packs_epi32(round(y[2]), round(y[3])), zero_point);
-    __m256i bytes = _mm256_max_epu8(_mm256_packus_epi16(low, high), _mm256_set1_epi8(codes.lowest));
-    bytes = _mm256_xor_si256(bytes, _mm256_set1_epi8(codes.flip));
-    bytes = _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
-    _mm256_storeu_si256(reinterpret_cast<__m256i*>(out), bytes);
+    Floats bounded[4];
+    QUANT_UNROLL for (int v = 0; v < 4; ++v) bounded[v] = _mm256_min_ps(_mm256_set1_ps(kSaturated), y[v]);
+    const __m256i order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
+    _mm256_storeu_si256(reinterpret_cast<__m256i*>(out), _mm256_permutevar8x32_epi32(pack(bounded, codes), order));
+  }
+
+  static QUANT_INLINE void spread(const uint8_t* from, uint8_t flip, Floats (&y)[4]) {
+    const __m256i bytes = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(from)) ^ _mm256_set1_epi8(flip);
+    const __m256i zero = _mm256_setzero_si256(), exponent = _mm256_set1_epi16(kByteExponent >> 16);
+    const __m256i words[2] = {_mm256_unpacklo_epi8(bytes, zero), _mm256_unpackhi_epi8(bytes, zero)};
+    QUANT_UNROLL for (int half = 0; half < 2; ++half) {
+      y[2 * half] = (Floats)_mm256_unpacklo_epi16(words[half], exponent);
+      y[2 * half + 1] = (Floats)_mm256_unpackhi_epi16(words[half], exponent);
+    }
+  }
+
+  static QUANT_INLINE void gather(const Floats (&y)[4], CodeStore codes, uint8_t* out) {
+    _mm256_storeu_si256(reinterpret_cast<__m256i*>(out), pack(y, codes));
   }
 };
 

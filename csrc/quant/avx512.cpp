@@ -35,19 +35,37 @@ struct Avx512 {
 
   static QUANT_INLINE Floats max(Floats a, Floats b) { return _mm512_max_ps(a, b); }
 
+  static QUANT_INLINE Floats add_exact(Floats a, float b, Floats c) { return _mm512_fmadd_ps(a, _mm512_set1_ps(b), c); }
+
   // NaN and very negative values convert to INT_MIN, which saturates to the lowest code.
-  static QUANT_INLINE __m512i round(Floats y) {
-    return _mm512_cvtps_epi32(_mm512_min_ps(_mm512_set1_ps(kSaturated), y));
+  // The four vectors come out interleaved, four lanes at a time.
+  static QUANT_INLINE __m512i pack(const Floats (&y)[4], CodeStore codes) {
+    __m512i words[2];
+    QUANT_UNROLL for (int half = 0; half < 2; ++half) {
+      words[half] = _mm512_packs_epi32(_mm512_cvtps_epi32(y[2 * half]), _mm512_cvtps_epi32(y[2 * half + 1]));
+      words[half] = _mm512_adds_epi16(words[half], _mm512_set1_epi16(codes.zero_point));
+    }
+    const __m512i bytes = _mm512_max_epu8(_mm512_packus_epi16(words[0], words[1]), _mm512_set1_epi8(codes.lowest));
+    return _mm512_xor_si512(bytes, _mm512_set1_epi8(codes.flip));
   }
 
   static QUANT_INLINE void narrow(const Floats (&y)[4], CodeStore codes, uint8_t* out) {
-    const __m512i zero_point = _mm512_set1_epi16(codes.zero_point);
-    const __m512i low = _mm512_adds_epi16(_mm512_packs_epi32(round(y[0]), round(y[1])), zero_point);
-    const __m512i high = _mm512_adds_epi16(_mm512_packs_epi32(round(y[2]), round(y[3])), zero_point);
-    __m512i bytes = _mm512_max_epu8(_mm512_packus_epi16(low, high), _mm512_set1_epi8(codes.lowest));
-    bytes = _mm512_xor_si512(bytes, _mm512_set1_epi8(codes.flip));
+    Floats bounded[4];
+    QUANT_UNROLL for (int v = 0; v < 4; ++v) bounded[v] = _mm512_min_ps(_mm512_set1_ps(kSaturated), y[v]);
     const __m512i order = _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
-    _mm512_storeu_si512(out, _mm512_permutexvar_epi32(order, bytes));
+    _mm512_storeu_si512(out, _mm512_permutexvar_epi32(order, pack(bounded, codes)));
+  }
+
+  static QUANT_INLINE void spread(const uint8_t* from, uint8_t flip, Floats (&y)[4]) {
+    const __m512i bytes = _mm512_xor_si512(_mm512_loadu_si512(from), _mm512_set1_epi8(flip));
+    QUANT_UNROLL for (int v = 0; v < 4; ++v) {
+      const __m512i picks = _mm512_set4_epi32(4 * v + 3, 4 * v + 2, 4 * v + 1, 4 * v);
+      y[v] = (Floats)_mm512_mask_shuffle_epi8(_mm512_set1_epi32(kByteExponent), 0x1111111111111111, bytes, picks);
+    }
+  }
+
+  static QUANT_INLINE void gather(const Floats (&y)[4], CodeStore codes, uint8_t* out) {
+    _mm512_storeu_si512(out, pack(y, codes));
   }
 };
 

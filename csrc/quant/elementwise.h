@@ -5,7 +5,10 @@
 //   Floats, Ints, kLanes     vector types and their length
 //   widen(p)                 kLanes bytes, zero-extended
 //   max(a, b)                a > b ? a : b
+//   add_exact(a, b, c)       a * b + c, fused or not: the product is known to be exact
 //   narrow(y, store, p)      round four vectors half to even, add the zero point, saturate and store
+//   spread(p, flip, y)       4 * kLanes bytes, each flipped and put under kByteExponent, in any order of lanes
+//   gather(y, store, p)      narrow, from the order of spread, for values that do not overflow int32 upward
 #pragma once
 
 namespace quant {
@@ -24,6 +27,10 @@ struct CodeStore {
 
 // Beyond this every value saturates, whatever the zero point, and conversion to int32 cannot overflow upward.
 constexpr float kSaturated = 256.0f;
+
+// A byte under the exponent of 2^23 is the float 2^23 + byte, which saves converting it.
+constexpr int32_t kByteExponent = 0x4B000000;
+constexpr float kByteOffset = 8388608.0f;
 
 template <class Isa>
 struct Elementwise {
@@ -45,10 +52,12 @@ struct Elementwise {
     std::memcpy(to, &value, sizeof value);
   }
 
-  // A byte under the exponent of 2^23 is the float 2^23 + byte: one xor both flips and converts it.
+  static QUANT_INLINE Floats value_of(const Term& term, Floats offset_codes) {
+    return (offset_codes - (kByteOffset + term.grid.zero_point)) * term.ratio;
+  }
+
   static QUANT_INLINE Floats value_of(const Term& term, const uint8_t* codes) {
-    const Floats shifted = (Floats)(Isa::widen(codes) ^ (0x4B000000 | term.grid.flip));
-    return (shifted - (8388608.0f + term.grid.zero_point)) * term.ratio;
+    return value_of(term, (Floats)(Isa::widen(codes) ^ (kByteExponent | term.grid.flip)));
   }
 
   // erfc by Abramowitz and Stegun 7.1.28, which needs no exponential; coefficients include 1/sqrt(2).
@@ -109,25 +118,45 @@ struct Elementwise {
     for (; i < count; ++i) out[i] = float((term.codes[i] ^ term.grid.flip) - term.grid.zero_point) * term.ratio;
   }
 
+  template <bool kFitsInt32>
   static QUANT_INLINE void add_block(const Term& a, const Term& b, int64_t at, CodeStore codes, uint8_t* out) {
-    Block y;
+    Block y, other;
+    Isa::spread(a.codes + at, a.grid.flip, y);
+    Isa::spread(b.codes + at, b.grid.flip, other);
     QUANT_UNROLL for (int v = 0; v < 4; ++v) {
-      y[v] = value_of(a, a.codes + at + v * kLanes) + value_of(b, b.codes + at + v * kLanes);
+      if constexpr (kFitsInt32) {
+        y[v] = Isa::add_exact(y[v] - (kByteOffset + a.grid.zero_point), a.ratio, value_of(b, other[v]));
+      } else {
+        y[v] = value_of(a, y[v]) + value_of(b, other[v]);
+        y[v] = y[v] > kSaturated ? kSaturated : y[v];
+      }
     }
-    Isa::narrow(y, codes, out);
+    Isa::gather(y, codes, out);
   }
 
-  static void add(Term left, Term right, int64_t count, Grid grid, bool relu, uint8_t* out) {
-    const CodeStore codes(grid, relu);
+  template <bool kFitsInt32>
+  static void add_blocks(Term left, Term right, int64_t count, CodeStore codes, uint8_t* out) {
+    constexpr int kAhead = 1024;  // bytes; the processor's own prefetch stops at each page
     Term a = left, b = right;  // locals, which a store of bytes cannot alias
     int64_t i = 0;
-    for (; i + kBlock <= count; i += kBlock) add_block(a, b, i, codes, out + i);
+    for (; i + kBlock <= count; i += kBlock) {
+      __builtin_prefetch(a.codes + i + kAhead);
+      __builtin_prefetch(b.codes + i + kAhead);
+      __builtin_prefetch(out + i + kAhead);
+      add_block<kFitsInt32>(a, b, i, codes, out + i);
+    }
     if (i == count) return;
     uint8_t tails[3][kBlock] = {};
     std::copy(a.codes + i, a.codes + count, tails[0]);
     std::copy(b.codes + i, b.codes + count, tails[1]);
-    add_block({tails[0], a.grid, a.ratio}, {tails[1], b.grid, b.ratio}, 0, codes, tails[2]);
+    add_block<kFitsInt32>({tails[0], a.grid, a.ratio}, {tails[1], b.grid, b.ratio}, 0, codes, tails[2]);
     std::copy_n(tails[2], count - i, out + i);
+  }
+
+  // The ratios have at most 16 significant bits.
+  static void add(Term a, Term b, int64_t count, Grid grid, bool relu, uint8_t* out) {
+    const bool fits_int32 = 255 * (a.ratio + b.ratio) < 1e9f;
+    (fits_int32 ? add_blocks<true> : add_blocks<false>)(a, b, count, CodeStore(grid, relu), out);
   }
 
   static void flip_bytes(const uint8_t* __restrict x, int64_t count, uint8_t flip, uint8_t* __restrict out) {

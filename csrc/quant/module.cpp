@@ -16,7 +16,7 @@ namespace {
 
 using Address = uintptr_t;
 using GridArg = std::pair<int, bool>;                               // zero point, is signed
-using TermArg = std::tuple<Address, GridArg, float>;                // codes, grid, ratio
+using CodingArg = std::tuple<int, bool, float>;                     // the same, and a term's ratio
 using LayoutArg = std::array<int64_t, 6>;                           // the fields of WeightLayout
 using WeightsArg = std::tuple<LayoutArg, Address, Address, Address, Address>;  // the fields of Weights
 using AxisArg = std::array<int64_t, 6>;                             // the fields of Axis
@@ -29,9 +29,9 @@ T* at(Address address) {
 
 Grid to_grid(GridArg grid) { return Grid::of(grid.first, grid.second); }
 
-Term to_term(const TermArg& term) {
-  const auto& [codes, grid, ratio] = term;
-  return {at<uint8_t>(codes), to_grid(grid), ratio};
+Term to_term(Address codes, const CodingArg& coding) {
+  const auto& [zero_point, is_signed, ratio] = coding;
+  return {at<uint8_t>(codes), Grid::of(zero_point, is_signed), ratio};
 }
 
 WeightLayout to_layout(const LayoutArg& f) { return {f[0], f[1], f[2], f[3], f[4], f[5]}; }
@@ -49,14 +49,13 @@ Window to_window(const WindowArg& window) {
 }
 
 // Without a grid the output is float.
-Destination to_destination(Address out, const Weights& weights, std::optional<GridArg> grid, bool relu,
-                           std::optional<TermArg> residual) {
+Destination to_destination(Address out, const Weights& weights, std::optional<GridArg> grid, bool relu, Term residual) {
   return {at<void>(out),
           weights.layout.outputs,
           !grid,
           grid ? to_grid(*grid) : Grid{},
           relu ? Activation::kRelu : Activation::kNone,
-          residual ? to_term(*residual) : Term{}};
+          residual};
 }
 
 }  // namespace
@@ -88,12 +87,15 @@ PYBIND11_MODULE(_native, module) {
       without_gil);
   module.def(
       "dequantize",
-      [](const TermArg& x, int64_t count, Address out) { dequantize(to_term(x), count, at<float>(out)); },
+      [](Address x, const CodingArg& coding, int64_t count, Address out) {
+        dequantize(to_term(x, coding), count, at<float>(out));
+      },
       without_gil);
   module.def(
       "add",
-      [](const TermArg& a, const TermArg& b, int64_t count, GridArg grid, bool relu, Address out) {
-        add(to_term(a), to_term(b), count, to_grid(grid), relu, at<uint8_t>(out));
+      [](Address a, const CodingArg& a_coding, Address b, const CodingArg& b_coding, int64_t count, GridArg grid,
+         bool relu, Address out) {
+        add(to_term(a, a_coding), to_term(b, b_coding), count, to_grid(grid), relu, at<uint8_t>(out));
       },
       without_gil);
   module.def(
@@ -105,26 +107,28 @@ PYBIND11_MODULE(_native, module) {
 
   module.def(
       "linear",
-      [](const TermArg& x, int64_t rows, const WeightsArg& packed, float bias_ratio, std::optional<GridArg> grid,
-         bool relu, Address out) {
-        const Term input = to_term(x);
+      [](Address x, const CodingArg& coding, int64_t rows, const WeightsArg& packed, float bias_ratio,
+         std::optional<GridArg> grid, bool relu, Address out) {
+        const Term input = to_term(x, coding);
         const Weights weights = to_weights(packed);
         linear(input.codes, input.grid, rows, weights, {input.ratio, bias_ratio},
-               to_destination(out, weights, grid, relu, std::nullopt));
+               to_destination(out, weights, grid, relu, {}));
       },
       without_gil);
   module.def(
       "dynamic_linear",
-      [](Address x, int64_t rows, const WeightsArg& packed, bool relu, bool gelu, Address out) {
+      [](Address x, Address out, int64_t rows, const WeightsArg& packed, bool relu, bool gelu) {
         const Activation activation = gelu ? Activation::kGelu : relu ? Activation::kRelu : Activation::kNone;
         dynamic_linear(at<float>(x), rows, to_weights(packed), activation, at<float>(out));
       },
       without_gil);
   module.def(
       "conv2d",
-      [](const TermArg& x, const WindowArg& window, const WeightsArg& packed, float bias_ratio,
-         std::optional<TermArg> residual, std::optional<GridArg> grid, bool relu, Address out) {
-        const Term input = to_term(x);
+      [](Address x, Address addend, Address out, const CodingArg& coding, const WindowArg& window,
+         const WeightsArg& packed, float bias_ratio, std::optional<CodingArg> addend_coding,
+         std::optional<GridArg> grid, bool relu) {
+        const Term residual = addend_coding ? to_term(addend, *addend_coding) : Term{};
+        const Term input = to_term(x, coding);
         const Weights weights = to_weights(packed);
         conv2d(input.codes, input.grid, to_window(window), weights, {input.ratio, bias_ratio},
                to_destination(out, weights, grid, relu, residual));

@@ -20,6 +20,8 @@ struct Portable {
 
   static QUANT_INLINE Floats max(Floats a, Floats b) { return a > b ? a : b; }
 
+  static QUANT_INLINE Floats add_exact(Floats a, float b, Floats c) { return a * b + c; }
+
   static QUANT_INLINE void narrow(const Floats (&y)[4], CodeStore codes, uint8_t* out) {
     constexpr float kRounder = 12582912.0f;  // floats near 1.5 * 2^23 are whole numbers
     const Floats lowest = Floats{} + float(codes.lowest - codes.zero_point);
@@ -31,6 +33,12 @@ struct Portable {
       for (int lane = 0; lane < kLanes; ++lane) out[v * kLanes + lane] = rounded[lane] ^ codes.flip;
     }
   }
+
+  static QUANT_INLINE void spread(const uint8_t* from, uint8_t flip, Floats (&y)[4]) {
+    for (int v = 0; v < 4; ++v) y[v] = (Floats)(widen(from + v * kLanes) ^ (kByteExponent | flip));
+  }
+
+  static QUANT_INLINE void gather(const Floats (&y)[4], CodeStore codes, uint8_t* out) { narrow(y, codes, out); }
 };
 
 void sum_tile(const Tile& tile, TileSums& sums) {

@@ -2,7 +2,7 @@ from collections.abc import Sequence
 from typing import TypeAlias
 
 _Grid: TypeAlias = tuple[int, bool]
-_Term: TypeAlias = tuple[int, _Grid, float]
+_Coding: TypeAlias = tuple[int, bool, float]
 _Weights: TypeAlias = tuple[Sequence[int], int, int, int, int]
 _Window: TypeAlias = tuple[int, int, Sequence[int], Sequence[int]]
 
@@ -13,21 +13,33 @@ def use_thread_pool(parallel_for: int, get_num_threads: int, /) -> None: ...
 def packed_bytes(layout: Sequence[int], /) -> int: ...
 def pack(layout: Sequence[int], weight: int, packed: int, /) -> None: ...
 def quantize(x: int, count: int, inverse_scale: float, grid: _Grid, out: int, /) -> None: ...
-def dequantize(x: _Term, count: int, out: int, /) -> None: ...
-def add(a: _Term, b: _Term, count: int, grid: _Grid, relu: bool, out: int, /) -> None: ...
+def dequantize(x: int, coding: _Coding, count: int, out: int, /) -> None: ...
+def add(
+    a: int, a_coding: _Coding, b: int, b_coding: _Coding, count: int, grid: _Grid, relu: bool, out: int, /
+) -> None: ...
 def max_pool2d(x: int, is_signed: bool, window: _Window, out: int, /) -> None: ...
 def linear(
-    x: _Term, rows: int, weights: _Weights, bias_ratio: float, grid: _Grid | None, relu: bool, out: int, /
-) -> None: ...
-def dynamic_linear(x: int, rows: int, weights: _Weights, relu: bool, gelu: bool, out: int, /) -> None: ...
-def conv2d(
-    x: _Term,
-    window: _Window,
+    x: int,
+    coding: _Coding,
+    rows: int,
     weights: _Weights,
     bias_ratio: float,
-    residual: _Term | None,
     grid: _Grid | None,
     relu: bool,
     out: int,
+    /,
+) -> None: ...
+def dynamic_linear(x: int, out: int, rows: int, weights: _Weights, relu: bool, gelu: bool, /) -> None: ...
+def conv2d(
+    x: int,
+    addend: int,
+    out: int,
+    coding: _Coding,
+    window: _Window,
+    weights: _Weights,
+    bias_ratio: float,
+    addend_coding: _Coding | None,
+    grid: _Grid | None,
+    relu: bool,
     /,
 ) -> None: ...

@@ -1,20 +1,21 @@
 """The ops on CPU: allocates results and gives addresses to the native kernels.
 
-A tensor whose address is taken is always held in a local, which keeps it alive through the call.
+A tensor whose address is taken is always held in a local, which keeps it alive through the call. A `bind_`
+function does the work that all inputs of one shape share, and assumes that the weight will not move.
 """
 
 import ctypes
 import math
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 
-from graphlift_quant import _native
+from graphlift_quant import _native, compat
 from graphlift_quant.geometry import Geometry, Pair, empty_elementwise, empty_image, memory_format_of
-from graphlift_quant.qparams import QParams, unit_of
+from graphlift_quant.qparams import QParams, add_ratio, unit_of
 from graphlift_quant.weight import PackedWeight, native_layout
 
 
@@ -25,8 +26,7 @@ def cpu_kernels() -> str:
 
 def _join_thread_pool() -> None:
     try:
-        # A lookup through torch's extension module also searches the libraries that it links.
-        library = ctypes.CDLL(torch._C.__file__)
+        library = compat.c_library()
         functions = library.torch_parallel_for, library.torch_get_num_threads
     except (OSError, AttributeError) as error:
         warnings.warn(f"int8 kernels will use one thread: torch's pool was not found ({error})", stacklevel=1)
@@ -45,8 +45,8 @@ def _grid(params: QParams) -> tuple[int, bool]:
     return params.zero_point, params.dtype is torch.int8
 
 
-def _term(x: Tensor, params: QParams, unit: float) -> tuple[int, tuple[int, bool], float]:
-    return x.data_ptr(), (params.zero_point, params.dtype is torch.int8), params.scale / unit
+def _coding(params: QParams, ratio: float) -> tuple[int, bool, float]:
+    return params.zero_point, params.dtype is torch.int8, ratio
 
 
 def _weights(w: PackedWeight) -> tuple[Sequence[int], int, int, int, int]:
@@ -81,15 +81,20 @@ def quantize(x: Tensor, params: QParams) -> Tensor:
 def dequantize(x: Tensor, params: QParams) -> Tensor:
     result = empty_elementwise(x, torch.float32)
     x = x.contiguous(memory_format=memory_format_of(x))
-    _native.dequantize(_term(x, params, 1.0), x.numel(), result.data_ptr())
+    _native.dequantize(x.data_ptr(), _coding(params, params.scale), x.numel(), result.data_ptr())
     return result
 
 
 def add(a: Tensor, a_params: QParams, b: Tensor, b_params: QParams, out: QParams, relu: bool) -> Tensor:
     result, layout = empty_elementwise(a, out.dtype), memory_format_of(a)
     a, b = a.contiguous(memory_format=layout), b.contiguous(memory_format=layout)
-    terms = _term(a, a_params, out.scale), _term(b, b_params, out.scale)
-    _native.add(*terms, a.numel(), _grid(out), relu, result.data_ptr())
+    a_coding, b_coding = (
+        _coding(a_params, add_ratio(a_params, out)),
+        _coding(b_params, add_ratio(b_params, out)),
+    )
+    _native.add(
+        a.data_ptr(), a_coding, b.data_ptr(), b_coding, a.numel(), _grid(out), relu, result.data_ptr()
+    )
     return result
 
 
@@ -98,20 +103,31 @@ def linear(x: Tensor, x_params: QParams, weight: PackedWeight, out: QParams | No
     *batch, _ = x.shape
     unit, grid, dtype = (1.0, None, torch.float32) if out is None else (out.scale, _grid(out), out.dtype)
     result = x.new_empty(*batch, weight.shape[0], dtype=dtype)
-    term = _term(x, x_params, unit)
-    _native.linear(term, math.prod(batch), _weights(weight), 1 / unit, grid, relu, result.data_ptr())
+    coding, rows = _coding(x_params, x_params.scale / unit), math.prod(batch)
+    _native.linear(x.data_ptr(), coding, rows, _weights(weight), 1 / unit, grid, relu, result.data_ptr())
     return result
 
 
 def dynamic_linear(x: Tensor, weight: PackedWeight, activation: str | None) -> Tensor:
     if x.dtype is not torch.float32:
         return dynamic_linear(x.float(), weight, activation).to(x.dtype)
-    x = x.contiguous().resolve_neg()
-    *batch, _ = x.shape
-    result = x.new_empty(*batch, weight.shape[0])
-    relu, gelu = activation == "relu", activation == "gelu"
-    _native.dynamic_linear(x.data_ptr(), math.prod(batch), _weights(weight), relu, gelu, result.data_ptr())
-    return result
+    return bind_dynamic_linear(x.shape, weight, activation)(x.resolve_neg())
+
+
+def bind_dynamic_linear(
+    shape: Sequence[int], weight: PackedWeight, activation: str | None
+) -> Callable[[Tensor], Tensor]:
+    """For float32 inputs that are not negated views."""
+    *batch, _ = shape
+    result_shape = *batch, weight.shape[0]
+    constants = math.prod(batch), _weights(weight), activation == "relu", activation == "gelu"
+
+    def run(x: Tensor, _keep_alive: PackedWeight = weight) -> Tensor:
+        x, result = x.contiguous(), x.new_empty(*result_shape)
+        _native.dynamic_linear(x.data_ptr(), result.data_ptr(), *constants)
+        return result
+
+    return run
 
 
 def conv2d(
@@ -122,31 +138,47 @@ def conv2d(
     relu: bool,
     residual: tuple[Tensor, QParams] | None,
 ) -> Tensor:
-    x = x.contiguous(memory_format=torch.channels_last)
-    shape, unit = x.shape, unit_of(out)
-    size = weight.geometry.output_size(shape, weight.shape)
-    result = empty_image(x, weight.shape[0], size, torch.float32 if out is None else out.dtype)
-    addend = None
-    if residual is not None:
-        residual_codes = residual[0].contiguous(memory_format=torch.channels_last)
-        addend = _term(residual_codes, residual[1], unit)
-    _native.conv2d(
-        _term(x, x_params, unit),
+    addend, addend_params = residual or (None, None)
+    return bind_conv2d(x.shape, x_params, weight, out, relu, addend_params)(x, addend)
+
+
+def bind_conv2d(
+    shape: Sequence[int],
+    x_params: QParams,
+    weight: PackedWeight,
+    out: QParams | None,
+    relu: bool,
+    addend_params: QParams | None,
+) -> Callable[[Tensor, Tensor | None], Tensor]:
+    size, unit = weight.geometry.output_size(shape, weight.shape), unit_of(out)
+    result_shape, dtype = (shape[0], weight.shape[0], *size), torch.float32 if out is None else out.dtype
+    constants = (
+        _coding(x_params, x_params.scale / unit),
         _window(shape, size, weight.shape, weight.geometry),
         _weights(weight),
         1 / unit,
-        addend,
+        None if addend_params is None else _coding(addend_params, addend_params.scale / unit),
         None if out is None else _grid(out),
         relu,
-        result.data_ptr(),
     )
-    return result
+
+    def run(x: Tensor, addend: Tensor | None, _keep_alive: PackedWeight = weight) -> Tensor:
+        x = x.contiguous(memory_format=torch.channels_last)
+        if addend is not None:
+            addend = addend.contiguous(memory_format=torch.channels_last)
+        result = empty_image(x, result_shape, dtype)
+        _native.conv2d(
+            x.data_ptr(), 0 if addend is None else addend.data_ptr(), result.data_ptr(), *constants
+        )
+        return result
+
+    return run
 
 
 def max_pool2d(x: Tensor, size: Pair, geometry: Geometry) -> Tensor:
     x = x.contiguous(memory_format=torch.channels_last)
     output = geometry.output_size(x.shape, size)
-    result = empty_image(x, x.shape[1], output, x.dtype)
+    result = empty_image(x, (*x.shape[:2], *output), x.dtype)
     window = _window(x.shape, output, size, geometry)
     _native.max_pool2d(x.data_ptr(), x.dtype is torch.int8, window, result.data_ptr())
     return result

@@ -58,7 +58,5 @@ def empty_elementwise(x: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     return torch.empty_like(x, dtype=dtype, memory_format=memory_format_of(x))
 
 
-def empty_image(x: torch.Tensor, channels: int, size: Pair, dtype: torch.dtype) -> torch.Tensor:
-    return torch.empty(
-        x.shape[0], channels, *size, dtype=dtype, device=x.device, memory_format=torch.channels_last
-    )
+def empty_image(x: torch.Tensor, shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
+    return torch.empty(*shape, dtype=dtype, device=x.device, memory_format=torch.channels_last)

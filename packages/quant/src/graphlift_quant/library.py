@@ -61,7 +61,9 @@ class _FakeKernels:
         residual: tuple[Tensor, QParams] | None,
     ) -> Tensor:
         size = weight.geometry.output_size(x.shape, weight.shape)
-        return empty_image(x, weight.shape[0], size, torch.float32 if out is None else out.dtype)
+        return empty_image(
+            x, (x.shape[0], weight.shape[0], *size), torch.float32 if out is None else out.dtype
+        )
 
 
 def _define(name: str, *parameters: str) -> Callable[[Run], Run]:

@@ -4,28 +4,19 @@ A plain call goes straight to the kernel, since the dispatcher would cost as muc
 something may be recording, the call goes through `torch.ops.graphlift_quant` instead.
 """
 
-import torch
 from torch import Tensor
 
 from graphlift_quant import checks, library
+from graphlift_quant.compat import is_traced
 from graphlift_quant.devices import kernels_for
 from graphlift_quant.qparams import QParams
 from graphlift_quant.weight import PackedWeight
 
 
-def _is_traced(x: object) -> bool:
-    return (
-        torch.compiler.is_compiling()
-        or (type(x) is not Tensor and isinstance(x, Tensor))
-        or torch._C._len_torch_dispatch_stack() > 0
-        or torch._C._is_tracing()
-    )
-
-
 def quantize(x: Tensor, params: QParams) -> Tensor:
     """Round `x` to the nearest codes."""
     checks.quantize(x, params)
-    if _is_traced(x):
+    if is_traced(x):
         return library.quantize(x, params)
     return kernels_for(x).quantize(x, params)
 
@@ -33,7 +24,7 @@ def quantize(x: Tensor, params: QParams) -> Tensor:
 def dequantize(x: Tensor, params: QParams) -> Tensor:
     """The float32 values that the codes `x` stand for."""
     checks.dequantize(x, params)
-    if _is_traced(x):
+    if is_traced(x):
         return library.dequantize(x, params)
     return kernels_for(x).dequantize(x, params)
 
@@ -43,7 +34,7 @@ def add(
 ) -> Tensor:
     """The sum of two tensors of codes with the same shape, as codes on `out`."""
     checks.add(a, a_params, b, b_params, out)
-    if _is_traced(a) or type(b) is not Tensor:
+    if is_traced(a) or type(b) is not Tensor:
         return library.add(a, a_params, b, b_params, out, relu)
     return kernels_for(a).add(a, a_params, b, b_params, out, relu)
 
@@ -53,7 +44,7 @@ def linear(
 ) -> Tensor:
     """`F.linear` on codes. The result is codes on `out`, or float32 if that is None."""
     checks.linear(x, x_params, weight, out)
-    if _is_traced(x):
+    if is_traced(x):
         return library.linear(x, x_params, weight, out, relu)
     return kernels_for(x).linear(x, x_params, weight, out, relu)
 
@@ -61,7 +52,7 @@ def linear(
 def dynamic_linear(x: Tensor, weight: PackedWeight, *, activation: str | None = None) -> Tensor:
     """`F.linear`, and then "relu" or "gelu", on floats. Each row of `x` is quantized with its own scale."""
     checks.dynamic_linear(x, weight, activation)
-    if _is_traced(x):
+    if is_traced(x):
         return library.dynamic_linear(x, weight, activation)
     return kernels_for(x).dynamic_linear(x, weight, activation)
 
@@ -80,6 +71,6 @@ def conv2d(
     The result is channels-last: codes on `out`, or float32 if that is None.
     """
     checks.conv2d(x, x_params, weight, out, residual)
-    if _is_traced(x) or (residual is not None and type(residual[0]) is not Tensor):
+    if is_traced(x) or (residual is not None and type(residual[0]) is not Tensor):
         return library.conv2d(x, x_params, weight, out, relu, residual)
     return kernels_for(x).conv2d(x, x_params, weight, out, relu, residual)

@@ -48,3 +48,13 @@ class QParams:
 def unit_of(params: QParams | None) -> float:
     """The real value of one step of an output. A float output, which has no QParams, counts in ones."""
     return 1.0 if params is None else params.scale
+
+
+def add_ratio(term: QParams, out: QParams) -> float:
+    """Output steps for each step of a term of `add`, rounded to 16 significant bits.
+
+    Its product with a code is then exact in float32, so a fused multiply-add gives the same bits.
+    """
+    ratio = term.scale / out.scale
+    split = ratio * (2.0**37 + 1)  # Veltkamp's splitting drops 37 of a double's 53 bits
+    return split - (split - ratio)

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from graphlift_quant.qparams import CODE_RANGES, SMALLEST_SCALE, QParams, unit_of
+from graphlift_quant.qparams import CODE_RANGES, SMALLEST_SCALE, QParams, add_ratio, unit_of
 
 __all__ = ["add", "conv2d", "dequantize", "dynamic_linear", "linear", "quantize", "quantize_rows"]
 
@@ -23,8 +23,8 @@ def _finish(steps: Tensor, out: QParams | None, relu: bool) -> Tensor:
     return codes.clamp(out.zero_point if relu else lowest, highest).to(out.dtype)
 
 
-def _steps(x: Tensor, params: QParams, unit: float) -> Tensor:
-    return (x.float() - params.zero_point) * (params.scale / unit)
+def _steps(x: Tensor, params: QParams, ratio: float) -> Tensor:
+    return (x.float() - params.zero_point) * ratio
 
 
 def _rescale(sums: Tensor, x_params: QParams, scales: Tensor, bias: Tensor | None, unit: float) -> Tensor:
@@ -38,13 +38,14 @@ def quantize(x: Tensor, params: QParams) -> Tensor:
 
 
 def dequantize(x: Tensor, params: QParams) -> Tensor:
-    return _steps(x, params, 1.0)
+    return _steps(x, params, params.scale)
 
 
 def add(
     a: Tensor, a_params: QParams, b: Tensor, b_params: QParams, out: QParams, *, relu: bool = False
 ) -> Tensor:
-    return _finish(_steps(a, a_params, out.scale) + _steps(b, b_params, out.scale), out, relu)
+    steps = _steps(a, a_params, add_ratio(a_params, out)) + _steps(b, b_params, add_ratio(b_params, out))
+    return _finish(steps, out, relu)
 
 
 def linear(
@@ -79,7 +80,7 @@ def conv2d(
     sums = F.conv2d(x.double() - x_params.zero_point, codes.double(), None, stride, padding, dilation, groups)
     steps = _rescale(sums.movedim(1, -1), x_params, scales, bias, unit_of(out)).movedim(-1, 1)
     if residual is not None:
-        steps = steps + _steps(*residual, unit_of(out))
+        steps = steps + _steps(*residual, residual[1].scale / unit_of(out))
     return _finish(steps, out, relu)
 
 

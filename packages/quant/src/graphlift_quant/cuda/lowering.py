@@ -15,7 +15,7 @@ from graphlift_quant import reference
 from graphlift_quant.cuda.fusion import FusionBuilder
 from graphlift_quant.cuda.launch import launch
 from graphlift_quant.geometry import Geometry, Pair, empty_elementwise, empty_image, memory_format_of
-from graphlift_quant.qparams import CODE_RANGES, QParams, unit_of
+from graphlift_quant.qparams import CODE_RANGES, QParams, add_ratio, unit_of
 from graphlift_quant.weight import PackedWeight, cudnn_depth
 
 _ROUNDER = 1.5 * 2**23  # float32 numbers near this are whole, so adding it rounds half to even
@@ -47,7 +47,8 @@ def add(a: Tensor, a_params: QParams, b: Tensor, b_params: QParams, out: QParams
             return x.contiguous(memory_format=layout).as_strided((1, 1, count), (count, count, 1))
 
         call = FusionBuilder("add", flat(result))
-        left, right = _steps(call, flat(a), a_params, out.scale), _steps(call, flat(b), b_params, out.scale)
+        left = _steps(call, flat(a), a_params, add_ratio(a_params, out))
+        right = _steps(call, flat(b), b_params, add_ratio(b_params, out))
         _finish(call, call.step("add", left, right), out, relu)
     return result
 
@@ -87,7 +88,7 @@ def conv2d(
 ) -> Tensor:
     geometry = weight.geometry
     size = geometry.output_size(x.shape, weight.shape)
-    result = empty_image(x, weight.shape[0], size, torch.float32 if out is None else out.dtype)
+    result = empty_image(x, (x.shape[0], weight.shape[0], *size), torch.float32 if out is None else out.dtype)
     if result.numel() == 0:
         return result
     if x.numel() == 0 or (geometry.groups > 1 and weight.shape[1] == 1):
@@ -105,7 +106,8 @@ def conv2d(
     sums = call.step("conv_fprop", *operands, geometry=geometry)
     y = _rescale(call, sums, x_params.scale, zero_point, weight, unit_of(out))
     if residual is not None:
-        y = call.step("add", y, _steps(call, _channels_last(residual[0]), residual[1], unit_of(out)))
+        addend, params = residual
+        y = call.step("add", y, _steps(call, _channels_last(addend), params, params.scale / unit_of(out)))
     _finish(call, y, out, relu)
     return result
 
@@ -174,12 +176,12 @@ def _per_channel(call: FusionBuilder, vector: Tensor) -> int:
     return call.tensor(vector.as_strided((1, 1, count), (count, count, 1)))
 
 
-def _steps(call: FusionBuilder, x: Tensor, params: QParams, unit: float) -> int:
+def _steps(call: FusionBuilder, x: Tensor, params: QParams, ratio: float) -> int:
     """`x` is laid out as the output is, and takes its exact strides."""
     codes, zero_point = _signed(x, params)
     operand = call.tensor(codes.as_strided(call.output.shape, call.output.stride()))
     centred = call.step("sub", operand, call.scalar(zero_point))
-    return call.step("mul", centred, call.scalar(params.scale / unit))
+    return call.step("mul", centred, call.scalar(ratio))
 
 
 def _rescale(

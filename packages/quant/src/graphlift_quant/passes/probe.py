@@ -7,12 +7,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 from torch.fx import GraphModule, Interpreter, Node
-from torch.utils._pytree import tree_leaves
+from torch.fx.node import map_aggregate
 
+from graphlift_quant.compat import MODE_SWITCHES, write_count
 from graphlift_quant.passes.calls import name_of
-
-# Skipped, so that a side run records no history and its tensors count their writes.
-_MODE_SWITCHES = {"_set_grad_enabled", "_enter_inference_mode", "_exit_inference_mode"}
 
 Visitor = Callable[[Node, Any, dict[Node, Any]], None]
 
@@ -24,7 +22,8 @@ class _SideRun(Interpreter):
         self._visit = visit
 
     def run_node(self, n: Node) -> Any:
-        if name_of(n) in _MODE_SWITCHES:
+        # Skipped, so that a side run records no history and its tensors count their writes.
+        if name_of(n) in MODE_SWITCHES:
             return None
         value = super().run_node(n)
         if n.op in ("placeholder", "get_attr") and isinstance(value, Tensor):
@@ -55,10 +54,10 @@ class Facts:
     written: set[Node] = field(default_factory=set)  # inputs and attributes that the graph changes
 
 
-def _storages(value: object) -> set[int]:
-    tensors = [
-        leaf for leaf in tree_leaves(value) if isinstance(leaf, Tensor) and leaf.layout is torch.strided
-    ]
+def _storages(value: Any) -> set[int]:
+    leaves: list[object] = []
+    map_aggregate(value, leaves.append)
+    tensors = [leaf for leaf in leaves if isinstance(leaf, Tensor) and leaf.layout is torch.strided]
     return {id(tensor.untyped_storage()) for tensor in tensors}
 
 
@@ -76,10 +75,10 @@ def gather_facts(module: GraphModule, inputs: Sequence[object]) -> Facts:
             if source in changed:
                 facts.overwritten.add((node, source))
         changed.update(
-            other for other in live if other in versions and live[other]._version != versions[other]
+            other for other in live if other in versions and write_count(live[other]) != versions[other]
         )
         if isinstance(value, Tensor):
-            versions[node] = value._version
+            versions[node] = write_count(value)
             facts.tensors[node] = TensorFacts(value.shape, value.dtype, value.is_contiguous())
             if node.op in ("placeholder", "get_attr"):
                 roots[node] = value, value.clone()
@@ -89,7 +88,7 @@ def gather_facts(module: GraphModule, inputs: Sequence[object]) -> Facts:
     facts.written.update(
         node
         for node, (value, before) in roots.items()
-        if value._version != versions[node] or _differ(value, before)
+        if write_count(value) != versions[node] or _differ(value, before)
     )
     return facts
 

@@ -1,12 +1,13 @@
 """Replaces links by int8 calls, with quantize and dequantize where a chain meets the float graph."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 
 import torch
 from torch import Tensor
 from torch.fx import Graph, Node
 
-from graphlift_quant import checks, ops
+from graphlift_quant import checks, cpu, ops
+from graphlift_quant.compat import is_traced
 from graphlift_quant.devices import kernels_for
 from graphlift_quant.geometry import Geometry, Pair
 from graphlift_quant.passes.calls import name_of
@@ -107,9 +108,22 @@ def _to_float(params: QParams | None, dtype: torch.dtype, contiguous: bool) -> L
 
 
 def _conv2d(weight: PackedWeight, inputs: Sequence[QParams], out: QParams | None, relu: bool) -> Layer:
+    shortcut: dict[Hashable, Layer] = {}  # for the last shapes that passed the checks
+
     def int8_conv2d(x: Tensor, addend: Tensor | None = None) -> Tensor:
+        plain = (
+            x.is_cpu and not is_traced(x) and (addend is None or (type(addend) is Tensor and addend.is_cpu))
+        )
+        shapes = x.shape, None if addend is None else addend.shape
+        if plain and (run := shortcut.get(shapes)) is not None:
+            return run(x, addend)
         residual = None if addend is None else (addend, inputs[1])
-        return ops.conv2d(x, inputs[0], weight, out, relu=relu, residual=residual)
+        result = ops.conv2d(x, inputs[0], weight, out, relu=relu, residual=residual)
+        if plain:
+            shortcut.clear()
+            addend_params = None if addend is None else inputs[1]
+            shortcut[shapes] = cpu.bind_conv2d(x.shape, inputs[0], weight, out, relu, addend_params)
+        return result
 
     return int8_conv2d
 

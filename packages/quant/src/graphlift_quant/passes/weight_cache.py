@@ -10,6 +10,8 @@ from typing import Any, Generic, TypeVar
 
 from torch import Tensor
 
+from graphlift_quant.compat import write_count
+
 Value = TypeVar("Value")
 
 _CACHES: "weakref.WeakSet[WeightCache[Any]]" = weakref.WeakSet()
@@ -24,11 +26,10 @@ def repack() -> None:
         cache.clear()
 
 
-def _versions(tensors: Sequence[Tensor]) -> list[int]:
-    try:
-        return [tensor._version for tensor in tensors]
-    except RuntimeError:
-        return [0 if tensor.is_inference() else tensor._version for tensor in tensors]
+def state_of(weight: Tensor) -> tuple[Hashable, int]:
+    """The memory that it views, and the count of writes to that."""
+    place = id(weight.untyped_storage()), weight.storage_offset(), weight.shape, weight.stride()
+    return place, write_count(weight)
 
 
 class WeightCache(Generic[Value]):
@@ -36,14 +37,17 @@ class WeightCache(Generic[Value]):
 
     def __init__(self) -> None:
         self._entries: dict[Hashable, tuple[list[int], Value, list[object]]] = {}
+        # For callers, keyed by `state_of` and whatever else they like. Emptied when any value is dropped.
+        self.shortcuts: dict[Hashable, Callable[..., Tensor]] = {}
         _CACHES.add(self)
 
     def get(self, tensors: Sequence[Tensor], build: Callable[..., Value], *arguments: object) -> Value:
-        key = tuple([(id(t.untyped_storage()), t.storage_offset(), t.shape, t.stride()) for t in tensors])
-        versions = _versions(tensors)
-        entry = self._entries.get(key)
-        if entry is not None and entry[0] == versions:
-            return entry[1]
+        states = [state_of(tensor) for tensor in tensors]
+        key, versions = tuple([place for place, _ in states]), [version for _, version in states]
+        if (entry := self._entries.get(key)) is not None:
+            if entry[0] == versions:
+                return entry[1]
+            self.shortcuts.clear()
         value = build(*arguments)
         self._entries[key] = versions, value, self._watch(key, tensors)
         return value
@@ -53,6 +57,7 @@ class WeightCache(Generic[Value]):
 
     def clear(self) -> None:
         self._entries.clear()
+        self.shortcuts.clear()
 
     def _watch(self, key: Hashable, tensors: Sequence[Tensor]) -> list[object]:
         cache = weakref.ref(self)
@@ -60,5 +65,6 @@ class WeightCache(Generic[Value]):
         def forget(_: object) -> None:
             if (alive := cache()) is not None:
                 alive._entries.pop(key, None)
+                alive.shortcuts.clear()
 
         return [weakref.ref(tensor.untyped_storage(), forget) for tensor in tensors]

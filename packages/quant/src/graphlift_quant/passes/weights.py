@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.fx import GraphModule, Node
 from torch.fx.node import map_arg
 
-from graphlift_quant import devices
+from graphlift_quant import compat, devices
 from graphlift_quant.passes.calls import name_of
 from graphlift_quant.passes.report import Unconvertible
 from graphlift_quant.qparams import FLOAT_DTYPES
@@ -19,9 +19,8 @@ _VIEWS = {"t", "transpose", "permute", "view", "narrow", "chunk", "split", "geti
 
 
 def is_static_input(node: Node, value: object) -> bool:
-    marked_by_dynamo = node.meta.get("tensor_dict", {}).get("_dynamo_static_input_type")
-    static = isinstance(value, torch.nn.Parameter) or node.meta.get("graphlift_static") or marked_by_dynamo
-    return isinstance(value, Tensor) and bool(static)
+    marked = node.meta.get("graphlift_static") or compat.is_static_to_torch_compile(node)
+    return isinstance(value, Tensor if marked else torch.nn.Parameter)
 
 
 def _is_view(node: Node) -> bool:
