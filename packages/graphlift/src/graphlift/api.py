@@ -15,6 +15,7 @@ import torch
 
 from graphlift import twin
 from graphlift.backends import Backend, resolve_backend
+from graphlift.cache import store_for
 from graphlift.compat import markers
 from graphlift.tensors import TorchDomain
 from graphlift.tensors.compiling import Compiler
@@ -44,7 +45,8 @@ class Recipe:
         strict = os.environ.get("GRAPHLIFT_STRICT") == "1"
         backend = resolve_backend(self.backend, self.mode, self.options)
         domain = TorchDomain(Compiler(backend, strict=strict or self.fullgraph), self.dynamic)
-        capturer = Capturer(domain, fullgraph=self.fullgraph, dynamic=self.dynamic, strict=strict)
+        store = store_for(domain.compiler, self.backend, self.mode, self.options)
+        capturer = Capturer(domain, fullgraph=self.fullgraph, dynamic=self.dynamic, strict=strict, store=store)
         compiled: Any = capturer.compile(function)
         if compiled is not function:
             compiled.__recipe__ = self

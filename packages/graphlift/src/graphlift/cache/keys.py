@@ -14,6 +14,7 @@ from typing import Any
 import numpy
 import torch
 
+from graphlift import rules
 from graphlift.cache.traits import OWN_PACKAGES, class_name, code_digest, digest
 from graphlift.compat import markers, names
 from graphlift_interpreter.layouts import ENTRY
@@ -68,7 +69,7 @@ def key_of(point: Point, values: Sequence[Any], recipe: str) -> str:
         function, args, kwargs = values
         values = [function, *args, *kwargs.values()]
     kinds = [list(_kind_of(value, is_entry=layout is ENTRY)) for value in values]
-    options = recipe, settings.fullgraph, settings.dynamic
+    options = recipe, settings.fullgraph, settings.dynamic, rules.taught
     return digest((_environment(), options, frames, layout.is_raising, kinds)).hex()
 
 

@@ -21,6 +21,7 @@ from graphlift_interpreter.exits import Go, Step
 from graphlift_interpreter.frames import BASE
 from graphlift_interpreter.history import Break
 from graphlift_interpreter.layouts import Globals
+from graphlift_interpreter.output.replay import Caller
 from graphlift_interpreter.points import Point
 from graphlift_sources import Constant, Local, Probe, Source
 from graphlift_sources.steps import show
@@ -93,7 +94,8 @@ def _new_node(kind: type[Node], state: dict[str, Any]) -> Node:
     return node
 
 
-_VALUES: dict[type, _Reducer] = {
+_EVERYWHERE: dict[type, _Reducer] = {
+    **dict.fromkeys((Source, Local, Constant, Probe), _source),
     **dict.fromkeys((complex, range, slice, torch.device, torch.Size), _as_usual),
     **dict.fromkeys(
         (kind for kind in numpy.sctypeDict.values() if issubclass(kind, (numpy.number, numpy.bool_))),
@@ -101,16 +103,16 @@ _VALUES: dict[type, _Reducer] = {
     ),
 }
 _IN_SEGMENTS: dict[type, _Reducer] = {
-    **_VALUES,
-    **dict.fromkeys((Source, Local, Constant, Probe), _source),
+    **_EVERYWHERE,
     **dict.fromkeys((*Guard.__subclasses__(), Go, Step), _as_usual),
     **dict.fromkeys((Distinct, KeyOrder, TensorMatches), _with_sequences),
     **dict.fromkeys((Is, IsNot), _on_identity),
     **dict.fromkeys((Break, Globals), _by_fields),
+    Caller: lambda caller: (Caller, (tuple(caller.sites), caller.looks_outside)),
     Program: lambda program: (decode, (program.code,)),
 }
 _IN_GRAPHS: dict[type, _Reducer] = {
-    **_VALUES,
+    **_EVERYWHERE,
     **dict.fromkeys((list, dict, Meta), _as_usual),
     **dict.fromkeys((Node, Input), _node),
     Graph: _by_fields,

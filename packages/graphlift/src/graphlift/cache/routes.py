@@ -96,6 +96,8 @@ class Routes:
         kind, seen = type(value), self._seen.get(id(value))
         if kind is types.CodeType:
             return seen or self._first(value, self._in_polyfills(value))
+        if kind is frozenset:
+            return seen if seen and seen.base and seen.base.operand is _CONSTANTS else None
         if kind is types.FunctionType:
             is_marked = markers.mark_of(value) and is_keyed(value.__globals__.get("__name__"))
             return self.in_library(value) or (seen if is_marked else None)
@@ -187,11 +189,14 @@ def _inside(source: Source, holder: Any, value: object) -> Iterator[Source]:
         yield from (route for route, code in _nested(source.field(_CODE), holder.__code__) if code is value)
 
 
-def _nested(source: Source, code: types.CodeType) -> Iterator[tuple[Source, types.CodeType]]:
+def _nested(source: Source, code: types.CodeType) -> Iterator[tuple[Source, object]]:
+    """The code, and those of its constants that cannot be copied."""
     yield source, code
     for index, constant in enumerate(code.co_consts):
         if type(constant) is types.CodeType:
             yield from _nested(source.field(_CONSTANTS).item(index), constant)
+        elif type(constant) is frozenset:
+            yield source.field(_CONSTANTS).item(index), constant
 
 
 def _starts_at(source: Source, value: object) -> bool:
