@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
-import gc
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -98,18 +96,6 @@ class Tracer(Machine):
         return tuple(Location(code.co_filename, line, code.co_name) for code, line in codes)
 
 
-@contextlib.contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Tracing again must take the same steps, so the collector cannot be what drops a traced generator."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
 class Capture:
     def __init__(self, request: Request) -> None:
         self.request = request
@@ -123,7 +109,7 @@ class Capture:
     def segment(self, stop: Stop | None = None, *, records: bool = True) -> Segment:
         while True:
             tracer = Tracer(self.request, self.roots, stop.step if stop else STEP_LIMIT)
-            with _collector_paused():
+            with tracer.collections:
                 outcome = self._attempt(tracer, stop, records)
             self.steps, self.recorded = self.steps + tracer.steps, tracer.recorded
             if isinstance(outcome, Body):

@@ -5,7 +5,6 @@ Tracing never undoes anything. To stop at an earlier instruction, the segment is
 
 from __future__ import annotations
 
-import gc
 import inspect
 import sys
 import weakref
@@ -13,6 +12,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from graphlift_interpreter.bytecode import decode
+from graphlift_interpreter.collections_seen import CollectionsSeen
 from graphlift_interpreter.evaluation import BodyRunner
 from graphlift_interpreter.frames import BASE, BASE_GLOBALS, Frame, Rewind, Scope
 from graphlift_interpreter.generators import Generator, Resumption, Thrown
@@ -59,6 +59,7 @@ class LoopedBack(Exception):
 class Machine(Heap):
     def __init__(self, rules: Rules, stop_at: int = STEP_LIMIT) -> None:
         super().__init__(rules)
+        self.collections = CollectionsSeen()
         self.frames: list[Frame] = []
         self.frame: Frame
         self.stop_at, self._alarm = stop_at, 0
@@ -130,14 +131,18 @@ class Machine(Heap):
         """Let go of the user's objects at once: every variable is in a cycle with its tracer."""
         for generator in list(self.generators.values()):
             generator.finish()
-        made_classes = bool(self._changed_classes)
+        made_classes, collections = bool(self._changed_classes), self.collections
+        getattr(self.recorder, "__dict__", {}).clear()
+        for scope in self._scopes.values():
+            scope.variable = None
         vars(self).clear()
         if made_classes:  # Until a shell is collected, it is among the `__subclasses__` of its bases.
-            gc.collect(0)
+            collections.collect_what_was_made()
 
     def abandon(self, frame: Frame, born: int) -> None:
-        self._abandoned.append((frame, born))
-        self._alarm = 0
+        if not self.collections.is_collecting:  # Tracing again must take the same steps.
+            self._abandoned.append((frame, born))
+            self._alarm = 0
 
     def close_abandoned(self) -> None:
         while self._abandoned:

@@ -3,6 +3,7 @@
 import enum
 import sys
 import types
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ import torch
 _LAZILY_DISABLED = torch._disable_dynamo(lambda: None).__code__
 _DYNAMIC = "_dynamo_dynamic_indices"
 _MAYBE_DYNAMIC = "_dynamo_weak_dynamic_indices"
+_PROPAGATED = "_dynamo_propagated_dynamic_indices"
 _STATIC = "_dynamo_static_indices"
 
 
@@ -46,6 +48,18 @@ WRAPPED = "_torchdynamo_orig_callable"
 
 def mark_dynamic(tensor: torch.Tensor, dim: int) -> None:
     vars(tensor).setdefault(_MAYBE_DYNAMIC, set()).add(dim)
+
+
+def without_marks(graph: Callable[..., Any]) -> Callable[..., Any]:
+    """AOTAutograd leaves an attribute on each output whose size is symbolic, which eager's would not have."""
+
+    def run(*inputs: Any) -> Any:
+        outputs = graph(*inputs)
+        for output in outputs:
+            getattr(output, "__dict__", {}).pop(_PROPAGATED, None)
+        return outputs
+
+    return run
 
 
 def marked_dims(tensor: Any) -> tuple[set[int], set[int]]:

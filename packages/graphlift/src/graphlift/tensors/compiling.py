@@ -14,7 +14,7 @@ from torch import fx
 
 from graphlift import progress
 from graphlift.backends import Backend, builtin
-from graphlift.compat import fakes
+from graphlift.compat import fakes, markers
 from graphlift.tensors.graph import Graph
 from graphlift.tensors.runner import Hazards, Runner
 from graphlift_guards import Expression
@@ -117,7 +117,7 @@ class Compiler:
         examples = [ints.get(node, value) for node, value in zip(graph.inputs, values, strict=True)]
         with symbols.presenting(mode, stand_ins):
             compiled = self._call_backend(module, examples)
-        return compiled, table.conditions()
+        return markers.without_marks(compiled), table.conditions()
 
     def _blame(self, error: Exception) -> None:
         if self._strict:

@@ -54,6 +54,8 @@ class Recorder:
         """Whether the graph does something that a tracing compiler would get wrong."""
         self._shapes: Shapes | None = None
         self._floats: dict[Any, tuple[Input, Number]] = {}
+        self._views: dict[object, list[Tensor]] = {}
+        """By family, the views that a write to any of them could give a history."""
         self._outputs: dict[Node, str] = {}
         self.random_devices: set[torch.device] = set()
         self._is_irreversible = self.has_effect = False
@@ -171,7 +173,7 @@ class Recorder:
 
     def write(self, tensor: Tensor, meta: Meta) -> None:
         storage, before = tensor.storage, tensor.meta
-        storage.bounds = None
+        storage.bounds = storage.number = None
         self.writes.append(storage)
         if storage.owner is not None:
             self.inputs.written[storage.owner] = None
@@ -182,7 +184,7 @@ class Recorder:
             tensor.known_meta = meta
             self.tracer.tell_apart(tensor)
             if meta.requires_grad and not before.requires_grad:
-                for view in storage.views.get(tensor.family, ()):
+                for view in self._views.get(tensor.family, ()):
                     view.known_meta = view.meta.needing_grad()
 
     def _variable(self, result: Any, node: Node | None, tensors: Sequence[Tensor]) -> Variable:
@@ -217,7 +219,7 @@ class Recorder:
             if result.is_view:
                 made.family = base.family = base.family or base.node
                 if not result.meta.requires_grad:
-                    base.storage.views.setdefault(base.family, [base]).append(made)
+                    self._views.setdefault(base.family, [base]).append(made)
         return made
 
     def begin(self, out: Emitter) -> None:

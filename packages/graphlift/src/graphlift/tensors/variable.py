@@ -21,15 +21,15 @@ GRAD = vars(names.TensorBase)["grad"]
 class Storage:
     """The memory behind some tensors."""
 
-    __slots__ = ("bounds", "owner", "views")
+    __slots__ = ("bounds", "number", "owner")
 
     def __init__(self, owner: Source | None = None) -> None:
         self.owner = owner
         """The input that it belongs to, if any."""
         self.bounds: tuple[float, float] | None = None
         """A closed range that all its values are known to lie in."""
-        self.views: dict[object, list[Tensor]] = {}
-        """The tensors that autograd takes to be views of one base, where a write could give all a history."""
+        self.number: Variable | None = None
+        """The one int or bool that it is known to hold."""
 
 
 class Tensor(Instance):
