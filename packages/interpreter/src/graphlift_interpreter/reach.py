@@ -17,7 +17,7 @@ from graphlift_variables.base import Lazy
 from graphlift_variables.functions import Function
 from graphlift_variables.heap import Heap
 from graphlift_variables.instances import CELL_CONTENTS, Cell
-from graphlift_variables.primitives import class_lookup
+from graphlift_variables.primitives import MISSING, class_lookup
 
 _MOST_OBJECTS = 400
 _OPAQUE = (type, types.ModuleType, types.CodeType, types.FrameType, Heap, Scope, Source)
@@ -30,8 +30,9 @@ def may_compute(frame: Frame, domain: Domain) -> bool:
     seen: dict[int, object] = {}
     if (receiver := _receiver(frame)) is not None:
         real = receiver.value if type(receiver) is Lazy else receiver.real
-        seen = {id(each): each for each in (receiver, receiver.peek(), real)}
-        pending += _attributes_named(frame.program.code, real, set())
+        if _has_only_attributes(type(real)):
+            seen = {id(each): each for each in (receiver, receiver.peek(), real)}
+            pending += _attributes_named(frame.program.code, real, set())
     while pending and len(seen) < _MOST_OBJECTS:
         value = pending.popleft()
         if id(value) in seen:
@@ -59,10 +60,15 @@ def _receiver(frame: Frame) -> Any:
     return value if is_known else None
 
 
+def _has_only_attributes(kind: type) -> bool:
+    is_container = any(class_lookup(kind, name) is not MISSING for name in ("__iter__", "__getitem__"))
+    return not is_container and not issubclass(kind, type) and class_lookup(kind, "__dict__") is not MISSING
+
+
 def _attributes_named(code: types.CodeType, receiver: object, done: set[str]) -> Iterable[Any]:
     """What `code` may read from `receiver`, itself or through other methods."""
-    own = instance_dict(receiver) if type(receiver).__dictoffset__ else None
-    tables = [own, *(each for each in own.values() if type(each) is dict)] if own else []
+    own: Any = instance_dict(receiver)
+    tables = [own, *(each for each in own.values() if type(each) is dict)]
     for name in set(_names(code)) - done:
         done.add(name)
         yield from (table[name] for table in tables if name in table)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import logging
 import sys
 import warnings
@@ -198,7 +199,7 @@ def _gives_only_none(function: Variable) -> bool:
     if type(function) is not Function:
         return False
     steps = decode(function.code).instructions
-    pairs = zip(steps, steps[1:], strict=False)
+    pairs = itertools.pairwise(steps)
     return all(last.op is Op.CONST and last.arg is None for last, step in pairs if step.op is Op.RETURN)
 
 

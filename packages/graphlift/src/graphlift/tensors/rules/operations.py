@@ -12,13 +12,13 @@ import numpy
 import torch
 
 from graphlift.compat import markers, names
-from graphlift.tensors import ranges
+from graphlift.tensors import ranges, scalars
 from graphlift.tensors.overrides import Overridden
-from graphlift.tensors.reasons import ARGUMENT, OVERRIDE, TENSOR_DATA, TENSOR_KIND, TENSOR_STATE
+from graphlift.tensors.reasons import ARGUMENT, DATA_SHAPE, OVERRIDE, TENSOR_DATA, TENSOR_KIND, TENSOR_STATE
 from graphlift.tensors.rules.dispatching import overridable
 from graphlift.tensors.rules.rulebook import RULES
 from graphlift.tensors.variable import Tensor
-from graphlift_variables import Constant, Reason, Tracer, Unsupported, Variable
+from graphlift_variables import Call, Constant, Reason, Tracer, Unsupported, Variable
 from graphlift_variables.base import NO_KEYWORDS, NOT_IMPLEMENTED, Outcome, boolean
 from graphlift_variables.errors import RAISES
 from graphlift_variables.instances import Scalar
@@ -142,10 +142,36 @@ def record(
 ) -> Variable:
     if name in _READ_METADATA:
         return tracer.recorder.query(target, name, args, kwargs)  # type: ignore[no-any-return]
-    result: Variable = tracer.recorder.call(target, name, args, kwargs)
-    if name in ranges.OPERATIONS and type(result) is Tensor and "out" not in kwargs:
-        ranges.note(name, args, result)
+    try:
+        result: Variable = tracer.recorder.call(target, name, args, kwargs)
+    except Unsupported as refusal:
+        if refusal.reason is not TENSOR_DATA and refusal.reason is not DATA_SHAPE:
+            raise
+        return _record_with_ints(tracer, target, name, args, kwargs, refusal)
+    if type(result) is Tensor:
+        if name in ranges.OPERATIONS and "out" not in kwargs:
+            ranges.note(name, args, result)
+        if not result.meta.sizes:
+            scalars.note(tracer, name, args, kwargs, result)
     return result
+
+
+def _record_with_ints(
+    tracer: Tracer,
+    target: Any,
+    name: str,
+    args: Sequence[Variable],
+    kwargs: Mapping[str, Variable],
+    refusal: Unsupported,
+) -> Variable:
+    """The data that it needs may be that of known tensors, which stand for sizes or indices."""
+    given = [each.force() for each in (*args, *kwargs.values())]
+    kept = type(target) is str
+    values = given[:kept] + [scalars.as_ints(tracer, each) for each in given[kept:]]
+    if all(map(operator.is_, values, given)):
+        raise refusal
+    options = dict(zip(kwargs, values[len(args) :], strict=True))
+    return record(tracer, target, name, values[: len(args)], options)
 
 
 def _operation(target: Any, name: str) -> Rule:
@@ -162,7 +188,19 @@ def _refusal(reason: Reason, detail: str) -> Rule:
     return rule
 
 
+def _reading(name: str) -> Rule:
+    def rule(tracer: Tracer, tensor: Variable, /) -> Variable:
+        number = scalars.known(tensor.force())
+        if number is None or tracer.recorder.overrides.apply_to((tensor.force(),)):
+            raise Unsupported(TENSOR_DATA, f"{name}() needs a tensor's data")
+        return number
+
+    return rule
+
+
 def _special_case(name: str) -> Rule | None:
+    if name in ("item", "tolist"):
+        return _reading(name)
     if name in _READ_DATA:
         return _refusal(TENSOR_DATA, f"{name.strip('_')}() needs a tensor's data")
     if name in _USE_STATE:
@@ -277,6 +315,8 @@ def _operate(tracer: Tracer, function: Any, operands: Sequence[Variable]) -> Out
     if function is len:
         return tracer.recorder.number(first.meta.sizes[0]) if first.meta.sizes else None  # type: ignore[no-any-return]
     if function in _CONVERSIONS:
+        if (number := scalars.known(first)) is not None:
+            return Call(tracer.wrap(function), (number,))
         known = ranges.known_truth(first) if function is bool else None
         if known is None:
             raise Unsupported(TENSOR_DATA, f"{function.__name__}() of a tensor needs its data")

@@ -1,4 +1,4 @@
-"""The text of a tensor, as in an f-string. It is worked out after the graph, unless the program looks at it."""
+"""The text of a tensor, as in an f-string. It is made after the graph, unless the program looks at it."""
 
 from __future__ import annotations
 
