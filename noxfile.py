@@ -94,7 +94,9 @@ def tests_gpu(session: nox.Session) -> None:
             "`nox -s tests-cudnn-plans` checks what can be checked without one"
         )
     python = request.python(ROOT / "tests/quant/requirements-cudnn.txt")
-    request.run(python, "-m", "pytest", "-m", "gpu", *request.arguments)
+    # Only these are collected, since an offline host may lack what the others import.
+    files = [path for path in sorted(ROOT.glob("tests/**/test_*.py")) if "mark.gpu" in path.read_text()]
+    request.run(python, "-m", "pytest", "-m", "gpu", *files, *request.arguments)
     request.run(python, "benchmarks/quant/gpu.py")
 
 

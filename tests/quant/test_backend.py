@@ -7,6 +7,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import graphlift_quant as gq
 from graphlift_quant.passes import linears
@@ -148,6 +149,37 @@ def test_changed_weights_are_repacked(layer, change):
     model, run, x = layer
     change(model)
     assert_near(run(x), model(x))
+
+
+def test_repeated_calls_notice_what_has_changed():
+    """With no compiler's guards in front, every call reaches the same layers."""
+    first = Lambda(lambda m, x: F.linear(x, m.w), w=torch.randn(16, 16))
+    x = torch.randn(4, 16)
+    run = gq.backend()(torch.fx.symbolic_trace(nn.Sequential(first)), [x])
+    negated = torch.complex(x, x).conj().imag
+    for each in (x, x[:3], x.T.contiguous().T, negated, torch.randn(2, 4, 16)):
+        once, again = run(each), run(each)
+        assert_near(once, first(each))
+        assert torch.equal(once, again)
+    with torch.autocast("cpu"):
+        assert_near(run(x), first(x))
+    first.w.t_()
+    assert_near(run(x), first(x))
+    for bad, message in ((x.double(), "torch.float64"), (x[:, :8], "shape"), (x.to_sparse(), "dense")):
+        with pytest.raises((TypeError, ValueError), match=message):
+            run(bad)
+    with torch.enable_grad(), pytest.raises(RuntimeError, match="no gradients"):
+        run(x)
+
+
+def test_a_repeated_call_can_still_be_recorded():
+    model = Lambda(
+        lambda m, x: F.linear(F.conv2d(x, m.k), m.w), k=torch.randn(8, 8, 1, 1), w=torch.randn(4, 10)
+    )
+    x, other = images(), images()
+    run = gq.backend([x, other])(torch.fx.symbolic_trace(nn.Sequential(model)), [x])
+    run(x)
+    assert torch.equal(make_fx(lambda x: run(x))(x)(other), run(other))
 
 
 def test_a_write_through_data_needs_repack(layer):
@@ -295,6 +327,15 @@ def test_convolutions_after_a_graph_break_stay_in_float():
     with pytest.warns(UserWarning, match="1 convolutions stay in float"):
         assert_near(run(x), model(x))
     assert (len(report.converted), len(report.left)) == (1, 1)
+
+
+def test_a_model_whose_weights_have_all_moved_is_still_calibrated():
+    model, x = conv(), images()
+    run, report = compiled(model, [x], dynamic=False)
+    run(x)
+    model.double().float()
+    assert_near(run(x[:1]), model(x[:1]))
+    assert (len(report.converted), report.left) == (2, [])
 
 
 def test_a_calibrated_graph_that_is_shared_among_layers_warns():

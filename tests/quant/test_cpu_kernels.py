@@ -115,6 +115,20 @@ def test_work_that_is_split_into_blocks_and_among_threads(make, threads):
     case.check(result)
 
 
+@examples
+@given(params, params, params)
+def test_add_on_every_pair_of_codes(a, b, out):
+    every = torch.arange(256, dtype=torch.uint8)
+    left, right = (
+        codes.view(p.dtype) for codes, p in ((every.repeat(256), a), (every.repeat_interleave(256), b))
+    )
+    case = Case("add", left, a, right, b, out)
+    check(case)
+    total = sum((x.double() - p.zero_point) * p.scale for x, p in ((left, a), (right, b)))
+    exact = (total / out.scale + out.zero_point).clamp(*CODE_RANGES[out.dtype])
+    assert (case.expected() - exact).abs().max() <= 0.5 + 256 * 2**-16 * (a.scale + b.scale) / out.scale
+
+
 def test_the_largest_sums_are_exact():
     case = cases.extreme_linear(MAX_DEPTH, None)
     check(case)

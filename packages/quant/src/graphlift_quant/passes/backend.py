@@ -2,6 +2,7 @@
 
 import itertools
 import warnings
+import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -48,31 +49,55 @@ class Int8Backend:
         self.report = Report()
         self._batches = batches
         self._graph_numbers = itertools.count()
-        self._entry_weights: list[tuple[str, torch.Size]] | None = None
+        self._first_graph: _FirstGraph | None = None
 
     def __call__(self, module: GraphModule, example_inputs: Sequence[object]) -> Forward:
         report = GraphReport(self.report, next(self._graph_numbers))
         placeholders = module.graph.find_nodes(op="placeholder")
         pairs = enumerate(zip(placeholders, example_inputs, strict=True))
         static = {i: v for i, (node, v) in pairs if isinstance(v, Tensor) and is_static_input(node, v)}
-        # The batches are the model's arguments, so they fit its first graph and recompilations of that.
-        signature = [(placeholders[i].name, value.shape) for i, value in static.items()]
-        if self._entry_weights is None:
-            self._entry_weights = signature
+        named_weights = {placeholders[i].name: value for i, value in static.items()}
+        if self._first_graph is None:
+            self._first_graph = _FirstGraph(named_weights)
 
         convolutions = [
             node for node in module.graph.nodes if (call := read_call(node)) and call.op == "conv2d"
         ]
         reason = "convolutions need calibration batches"
         if convolutions and self._batches is not None:
-            if signature == self._entry_weights:
+            if self._first_graph.has(named_weights):
                 return _CalibratedGraph(module, list(static), self._batches, report)
-            reason = "calibration batches reach only the model's first graph; remove the graph break"
+            reason = (
+                "calibration batches reach only the first graph of one model; "
+                "remove the graph break, or give each model a backend of its own"
+            )
             warnings.warn(f"{len(convolutions)} convolutions stay in float: {reason}", stacklevel=2)
         for node in convolutions:
             report.left(node.name, "conv2d", reason)
         converted = _editable_copy(module)
         return _finish(converted, Weights(converted, example_inputs), report)
+
+
+class _FirstGraph:
+    """The batches are the model's arguments, so they fit only its first graph and recompilations of that."""
+
+    def __init__(self, weights: dict[str, Tensor]) -> None:
+        self._shapes = {name: weight.shape for name, weight in weights.items()}
+        self._storages = weakref.WeakSet(self._storages_of(weights))
+
+    def has(self, weights: dict[str, Tensor]) -> bool:
+        """A later layer's weights may have the same names and shapes, but they lie in other memory."""
+        if self._shapes != {name: weight.shape for name, weight in weights.items()}:
+            return False
+        storages = self._storages_of(weights)
+        if self._storages and self._storages.isdisjoint(storages):
+            return False
+        self._storages.update(storages)
+        return True
+
+    @staticmethod
+    def _storages_of(weights: dict[str, Tensor]) -> list[torch.UntypedStorage]:
+        return [weight.untyped_storage() for weight in weights.values() if weight.layout is torch.strided]
 
 
 class _CalibratedGraph:
