@@ -1,5 +1,6 @@
 """A just-in-time graph capturer for PyTorch."""
 
+from graphlift import rules
 from graphlift.api import compile, mark_dynamic, reset
 from graphlift.backends import lookup_backend, register_backend
 from graphlift.report import Report, explain
@@ -17,4 +18,5 @@ __all__ = [
     "mark_dynamic",
     "register_backend",
     "reset",
+    "rules",
 ]

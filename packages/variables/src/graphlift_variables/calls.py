@@ -68,7 +68,7 @@ def _call_c(tracer: Tracer, function: Any, args: Arguments, kwargs: Keywords) ->
         return outcome
     if not callable(function):
         raise tracer.error(TypeError, f"'{type_name(type(function))}' object is not callable")
-    check_signature(tracer, function, len(args), kwargs)
+    check_signature(tracer, function, args, kwargs)
     raise Unsupported(OPAQUE_CALL, f"{describe(function)} is not written in Python")
 
 
@@ -79,7 +79,7 @@ def _call_known(tracer: Tracer, function: Any, args: Arguments, kwargs: Keywords
         outcome = fold(tracer, function, args, kwargs)
     if outcome is None and type(function).__hash__ is not None and function in POLYFILLS:
         if not _fits(POLYFILLS[function], len(args), *kwargs):
-            check_signature(tracer, function, len(args), kwargs)
+            check_signature(tracer, function, args, kwargs)
             raise Unsupported(UNMODELLED, f"{describe(function)} is called with these arguments")
         return Call(tracer.wrap(POLYFILLS[function]), args, kwargs)
     return outcome
@@ -116,7 +116,7 @@ def call_class(tracer: Tracer, cls: Class, args: Arguments, kwargs: Keywords) ->
     allocator = tracer.lookup(cls.real, "__new__")
     is_opaque = is_fixed(cls.real) and type(allocator) is Constant and allocator.value not in POLYFILLS
     if is_opaque and tracer.rules.rule_for(allocator.constant()) is None:  # type: ignore[union-attr]
-        check_signature(tracer, cls.real, len(args), kwargs)
+        check_signature(tracer, cls.real, args, kwargs)
         raise Unsupported(OPAQUE_CALL, f"{describe(cls.real)} is not written in Python")
     return Call(tracer.wrap(protocols.construct), (cls, *args), kwargs)
 

@@ -39,6 +39,9 @@ class Function(Instance):
         if found is None and self.source is None:
             if descriptor is FIELDS["__module__"] and self.home is None:
                 return self.fields[GLOBALS].get("__name__") or NONE  # type: ignore[union-attr]
+            if descriptor is FIELDS["__builtins__"] and self.home is None:
+                found = self.fields[GLOBALS].get("__builtins__")  # type: ignore[union-attr]
+                return found and (found.force().namespace() if found.kind is types.ModuleType else found)  # type: ignore[attr-defined]
             blank = types.FunctionType(self.code, {}, closure=_empty_cells(self.code))
             if descriptor is FIELDS["__annotations__"] and FIELDS.get("__annotate__") in self.fields:
                 raise Unsupported(UNMODELLED, "annotations that are evaluated lazily")

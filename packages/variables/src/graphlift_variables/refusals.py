@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import types
 from collections import OrderedDict, defaultdict, deque
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from graphlift_variables.base import Constant, Tracer, Variable
@@ -14,6 +14,7 @@ from graphlift_variables.polyfills import POLYFILLS, REAL_CLASSES
 from graphlift_variables.primitives import type_name
 from graphlift_variables.rulebook import PYTHON
 
+_METHODS = (types.MethodDescriptorType, types.WrapperDescriptorType, types.ClassMethodDescriptorType)
 _CONTAINERS = (list, tuple, dict, set, frozenset, deque, OrderedDict, defaultdict, object)
 _ABOUT_SIGNATURE = re.compile(
     r"takes (no|at|exactly|\d)|expected (at \w+ )?\d+ (positional )?arguments?|missing.*required|keyword argument"
@@ -42,14 +43,23 @@ def attribute_refusal(tracer: Tracer, obj: Variable, attempt: Callable[..., obje
     return Unsupported(RAISES, f"an attribute of this {obj.kind.__name__} cannot be used")
 
 
-def check_signature(tracer: Tracer, function: Any, count: int, keywords: Collection[str]) -> None:
+def check_signature(
+    tracer: Tracer, function: Any, given: Sequence[Variable], keywords: Collection[str]
+) -> None:
     """Raise the TypeError that a modelled built-in has for this many arguments, if it has one."""
-    args: list[Any] = [None] * count
-    if type(function) in (types.MethodDescriptorType, types.WrapperDescriptorType):
-        if function.__objclass__ not in _CONTAINERS or (keywords and function.__name__ == "__init__"):
+    args: list[Any] = [None] * len(given)
+    kind = type(function)
+    name = function.__name__ if kind in _METHODS or kind is types.BuiltinFunctionType else None
+    if kind in _METHODS or name == "__new__":
+        owner = function.__objclass__ if kind in _METHODS else function.__self__
+        if owner not in _CONTAINERS or not given:
             return
-        args[:1] = [function.__objclass__()][:count]
-    elif type(function) not in (types.BuiltinFunctionType, type) or function.__name__ == "__new__":
+        takes_class = name == "__new__" or kind is types.ClassMethodDescriptorType
+        receiver = getattr(given[0].force(), "real", None) if takes_class else given[0].kind
+        if name in ("__new__", "__init__") and receiver is not owner:  # A subclass may take more.
+            return
+        args[0] = owner if takes_class else owner()
+    elif kind is not types.BuiltinFunctionType and kind is not type:
         return
     if function not in POLYFILLS and PYTHON.rule_for(function) is None:
         return

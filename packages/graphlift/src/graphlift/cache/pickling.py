@@ -39,6 +39,8 @@ def _as_usual(value: object) -> Any:
 
 
 def _source(source: Source) -> Any:
+    if source.kind == "entry" and source.label is None:  # Most are, and this is twice as fast.
+        return Source.entry, (source.base, source.operand)
     if type(source) is Constant:
         _require_identity(source.get(None))
     make, arguments, *labelled = source.__reduce__()
@@ -135,24 +137,24 @@ class Writer(pickle.Pickler):
         self.links: list[tuple[Source, object]] = []
         """Those of the objects that were pinned so far."""
         self._reducers = {id(kind): reducer for kind, reducer in self.reducers.items()}
+        self._classes: dict[int, bytes] = {}
         self._copied = {*map(id, _ATOMS), *self._reducers}
         anchors = _anchors(point, routes.modules, routes.frames)
-        self._names: dict[int, tuple[object, Any]] = {id(each): (each, at) for at, each in enumerate(anchors)}
+        self._anchors = {id(anchor): position for position, anchor in enumerate(anchors)}
+        self._names: dict[int, tuple[object, Any]] = {}
 
     def persistent_id(self, value: Any) -> Any:
-        known = self._names.get(id(value))
-        if known is not None:
-            return known[1]
         kind = type(value)
+        if id(kind) in self._copied:
+            return self._anchors.get(id(value)) if kind is Constant or kind is Program else None
         if kind is str:
             if " at 0x" in value:
                 raise NotStorable("it uses the address of an object")
             return None
-        if id(kind) in self._copied:
-            return None
-        name = self._name(value)
-        self._names[id(value)] = value, name
-        return name
+        known = self._names.get(id(value))
+        if known is None:
+            known = self._names[id(value)] = value, self._name(value)
+        return known[1]
 
     def reducer_override(self, value: Any) -> Any:
         reducer = self._reducers.get(id(type(value)))
@@ -160,8 +162,10 @@ class Writer(pickle.Pickler):
             return type(value), tuple(value)
         return NotImplemented if reducer is None else reducer(value)
 
-    def _name(self, value: Any) -> tuple[Source, bytes] | None:
+    def _name(self, value: Any) -> int | tuple[Source, bytes] | None:
         kind = type(value)
+        if id(value) in self._anchors:
+            return self._anchors[id(value)]
         if issubclass(kind, (type, types.FunctionType)) and is_own(value):
             return None
         if issubclass(kind, tuple) and str(module_of(kind)).partition(".")[0] in OWN_PACKAGES:
@@ -169,7 +173,7 @@ class Writer(pickle.Pickler):
                 return None
         elif kind is frozenset and len(value) < 2:  # A larger one's copy might iterate in another order.
             return None
-        traits, route = traits_of(value), self._route(value)
+        traits, route = traits_of(value, self._classes), self._route(value)
         self.links += links_of(value)
         return route, traits
 
@@ -206,6 +210,7 @@ class Reader(pickle.Unpickler):
         self._values, self._anchors = values, _anchors(point, modules_root(), frames_root(point.layout))
         self._found: dict[int, object] = {}
         self._taken: set[int] = set()
+        self._classes: dict[int, bytes] = {}
 
     def persistent_load(self, name: Any) -> object:
         if type(name) is int:
@@ -213,7 +218,7 @@ class Reader(pickle.Unpickler):
         if id(name) not in self._found:
             route, traits = name
             value = route.fetch(self._values)
-            if id(value) in self._taken or traits_of(value) != traits:
+            if id(value) in self._taken or traits_of(value, self._classes) != traits:
                 raise Mismatch(f"{route.name} is not what it was")
             self._taken.add(id(value))
             self._found[id(name)] = value

@@ -91,16 +91,20 @@ def _constant(value: Any) -> object:
     return value
 
 
-def traits_of(value: Any) -> bytes:
-    return digest((class_name(type(value)), _traits(value)))
+def traits_of(value: Any, classes: dict[int, bytes]) -> bytes:
+    """`classes` remembers the bases that were described before, for one entry."""
+    if not issubclass(type(value), type):
+        return digest((class_name(type(value)), _traits(value)))
+    for base in MRO.__get__(value):
+        if id(base) not in classes:
+            classes[id(base)] = digest(_class_traits(base))
+    return digest((class_name(type(value)), [classes[id(base)] for base in MRO.__get__(value)]))
 
 
 def _traits(value: Any) -> object:
     kind = type(value)
     if kind is types.CodeType:
         return code_digest(value)
-    if issubclass(kind, type):
-        return [_class_traits(base) for base in MRO.__get__(value)]
     if kind is types.FunctionType:
         return _function_traits(value)
     if kind is types.BuiltinFunctionType:

@@ -15,6 +15,8 @@ from graphlift.report import page
 from graphlift.report.collecting import report_of
 from graphlift_interpreter.points import Cache
 
+_NOTHING = "The script ran no compiled function. Give its model or step to torch.compile."
+
 
 def run(
     script: Path,
@@ -42,9 +44,10 @@ def run(
         api.watchers.remove(watch)
     called = [cache for cache in caches if cache.calls()]
     reports = [report_of([cache]) for cache in called]
-    verdict = checker and checker.verdict()
-    nothing = "The script ran no compiled function. Give its model or step to torch.compile."
-    print("", *(reports or [nothing]), *([verdict] if verdict else []), sep="\n")
+    verdict = checker.verdict() if checker else None
+    for paragraph in [*map(str, reports), verdict] if reports else [_NOTHING]:
+        if paragraph:
+            print(f"\n{paragraph}")
     if as_json:
         data = {"reports": [report.to_dict() for report in reports], "check": verdict}
         as_json.write_text(json.dumps(data, indent=2) + "\n")

@@ -72,7 +72,7 @@ def _routed() -> Iterator[None]:
             compiled.__graphlift__.name = type(self).__qualname__
         setattr(self, names.COMPILED_CALL, compiled)
 
-    torch.compile, torch.nn.Module.compile = compile, compile_module  # type: ignore[assignment, method-assign]
+    torch.compile, torch.nn.Module.compile = compile, compile_module  # type: ignore[method-assign]
     try:
         yield
     finally:

@@ -12,6 +12,7 @@ from graphlift.report.text import split_cause
 from graphlift.tensors.compiling import Compiler
 from graphlift.tensors.runner import Runner
 from graphlift_interpreter.exits import Go, Step
+from graphlift_interpreter.history import Break
 from graphlift_interpreter.points import Cache, Point
 from graphlift_interpreter.segments import Segment
 
@@ -57,12 +58,12 @@ def runner_of(segment: Segment) -> Runner | None:
 
 
 def _breaks(caches: Sequence[Cache]) -> list[CountedBreak]:
-    first = {}
+    first: dict[object, Break] = {}
     counts: Counter[object] = Counter()
     seconds: dict[object, float] = defaultdict(float)
     for cache in caches:
         for key, cause in zip(cache.history.break_keys, cache.history.breaks, strict=False):
-            first[key] = first.get(key, cause)
+            first.setdefault(key, cause)
         counts += cache.history.past_runs
         charged = set()
         for point, segment in segments_of(cache):
@@ -92,6 +93,6 @@ def _recompiles(caches: Sequence[Cache]) -> list[CountedRecompile]:
         for each in cache.history.recompiles:
             _, before, after = split_cause(each.cause)
             key = first_in_call.setdefault((each.call, each.reason, before, after or each.cause), each.cause)
-            known = merged.get(key) or CountedRecompile(**vars(each) | {"seconds": 0.0}, count=0)
+            known = merged.get(key) or CountedRecompile(**vars(replace(each, seconds=0.0)), count=0)
             merged[key] = replace(known, count=known.count + 1, seconds=known.seconds + each.seconds)
     return list(merged.values())

@@ -276,10 +276,16 @@ def _name_property(tracer: Tracer, holder: Variable, cls: Variable, name: Variab
 
 
 @PYTHON.call(TUPLE_GETTER.__get__)  # type: ignore[attr-defined]
-def _get_tuple_field(tracer: Tracer, holder: Constant, obj: Variable, cls: Variable = NONE, /) -> Outcome:
+def _get_tuple_field(tracer: Tracer, holder: Any, obj: Variable, cls: Variable = NONE, /) -> Outcome:
     if obj.is_singleton(None):
-        return holder
-    return Call(Constant(tuple.__getitem__), (obj, Constant(holder.value.__reduce__()[1][0])))
+        return holder  # type: ignore[no-any-return]
+    index = holder.arguments[0] if type(holder) is Built else Constant(holder.value.__reduce__()[1][0])
+    return Call(Constant(tuple.__getitem__), (obj, index))
+
+
+@PYTHON.call(TUPLE_GETTER)
+def _new_tuple_field(tracer: Tracer, index: Variable, doc: Variable, /) -> Variable | None:
+    return Built(tracer, TUPLE_GETTER, (index, doc), __doc__=doc) if index.kind is int else None
 
 
 def _partial(cls: Any, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> object:

@@ -25,7 +25,7 @@ _HEAD = Markup(
 
 
 def render(title: str, caches: Sequence[Cache], verdict: str | None = None) -> str:
-    style = Markup(resources.files(__package__).joinpath("style.css").read_text())
+    style = Markup(resources.files(__package__).joinpath("style.css").read_text("utf-8"))
     sections = [_section(f"function{position}", cache) for position, cache in enumerate(caches, 1)]
     body = tag(
         "body",
