@@ -9,7 +9,7 @@ from torch.autograd import Function, forward_ad
 
 APPLY = vars(Function)["apply"].__func__
 CONTEXT_CLASS = "_backward_cls"
-"""The attribute of a Function that holds the class of its `ctx`, which is also its node in autograd's graph."""
+"""Where a Function keeps the class of its `ctx`, which is also its node in autograd's graph."""
 SAVED, DIRTY, NOT_DIFFERENTIABLE = "to_save", "dirty_tensors", "non_differentiable"
 MATERIALISES = "materialize_grads"
 FIELDS = (SAVED, DIRTY, NOT_DIFFERENTIABLE, MATERIALISES, "saved_for_forward")
@@ -31,7 +31,7 @@ def _finish_forward(ctx: Any, *args: object) -> Any:
 
 
 def history_giver(cls: Any) -> Callable[[Sequence[Any], dict[str, Any], Sequence[Any]], Any]:
-    """`cls.apply` for a call whose `forward` has run already, and has left these on `ctx` and as its outputs."""
+    """`cls.apply` for a call whose `forward` has run already, leaving these on `ctx` and as outputs."""
     options = {name: getattr(cls, name) for name in OPTIONS if hasattr(cls, name)}
     stand_in = type(cls.__name__, (Function,), {"forward": staticmethod(_finish_forward), **options})
     setattr(stand_in, CONTEXT_CLASS, getattr(cls, CONTEXT_CLASS))

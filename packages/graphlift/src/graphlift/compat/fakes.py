@@ -123,7 +123,7 @@ def make_fake(
             blank = storage.as_strided(sizes, strides, offset).detach()
         fake: torch.Tensor = fake_tensor.FakeTensor(mode, blank.requires_grad_(requires_grad), device)
         if requires_grad and not is_leaf and not inference:
-            return _Identity.apply(fake.detach(), fake)  # type: ignore[no-any-return]
+            return _Identity.apply(fake.detach(), fake)  # type: ignore[no-any-return, no-untyped-call]
     return fake
 
 

@@ -1,4 +1,4 @@
-"""The marks that code written for `torch.compile` leaves on functions and tensors. Nothing here imports Dynamo."""
+"""Marks that code written for `torch.compile` leaves on functions and tensors. Dynamo is not imported."""
 
 import enum
 import sys
@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-_LAZILY_DISABLED = torch._disable_dynamo(lambda: None).__code__
+_LAZILY_DISABLED = torch._disable_dynamo(lambda: None).__code__  # type: ignore[attr-defined]
 _DYNAMIC = "_dynamo_dynamic_indices"
 _MAYBE_DYNAMIC = "_dynamo_weak_dynamic_indices"
 _PROPAGATED = "_dynamo_propagated_dynamic_indices"

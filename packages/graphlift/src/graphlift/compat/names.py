@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import _ops
+from torch.amp import autocast_mode
 from torch.autograd import grad_mode
 from torch.nn.modules import module
 
@@ -22,7 +23,7 @@ scale_each: Callable[..., Any] = torch._foreach_mul
 set_grad_enabled = _C._set_grad_enabled
 InferenceMode: Any = _C._InferenceMode
 enter_inference_mode, exit_inference_mode = grad_mode._enter_inference_mode, grad_mode._exit_inference_mode
-enter_autocast, exit_autocast = torch.amp._enter_autocast, torch.amp._exit_autocast
+enter_autocast, exit_autocast = autocast_mode._enter_autocast, autocast_mode._exit_autocast
 is_any_autocast_enabled = _C._is_any_autocast_enabled
 AUTOCAST_DEVICES: tuple[str, ...] = tuple(_C._autocast_supported_devices())
 

@@ -17,15 +17,32 @@ from graphlift.compat.fakes import FakeMode
 from graphlift_guards import Expression
 
 NEEDS_DATA = symbolic_shapes.GuardOnDataDependentSymNode
-_OPERATIONS = {
-    **{"Add": "add", "Mul": "mul", "Max": "max", "Min": "min", "And": "and_", "Or": "or_", "Not": "not_"},
-    **{"FloorDiv": "floordiv", "CleanDiv": "floordiv", "Mod": "mod", "PythonMod": "mod", "Abs": "abs"},
-    **{"IntTrueDiv": "truediv", "FloatTrueDiv": "truediv", "Pow": "pow", "PowByNatural": "pow"},
-    **{"FloatPow": "pow", "ToFloat": "float", "TruncToInt": "trunc", "RoundToInt": "round"},
-    **{"FloorToInt": "floor", "floor": "floor", "CeilToInt": "ceil", "ceiling": "ceil"},
-    **{"Equality": "eq", "Unequality": "ne", "StrictLessThan": "lt", "LessThan": "le"},
-    **{"StrictGreaterThan": "gt", "GreaterThan": "ge"},
+_SYMPY_CLASSES = {
+    "add": ["Add"],
+    "mul": ["Mul"],
+    "max": ["Max"],
+    "min": ["Min"],
+    "and_": ["And"],
+    "or_": ["Or"],
+    "not_": ["Not"],
+    "abs": ["Abs"],
+    "floordiv": ["FloorDiv", "CleanDiv"],
+    "mod": ["Mod", "PythonMod"],
+    "truediv": ["IntTrueDiv", "FloatTrueDiv"],
+    "pow": ["Pow", "PowByNatural", "FloatPow"],
+    "float": ["ToFloat"],
+    "trunc": ["TruncToInt"],
+    "round": ["RoundToInt"],
+    "floor": ["FloorToInt", "floor"],
+    "ceil": ["CeilToInt", "ceiling"],
+    "eq": ["Equality"],
+    "ne": ["Unequality"],
+    "lt": ["StrictLessThan"],
+    "le": ["LessThan"],
+    "gt": ["StrictGreaterThan"],
+    "ge": ["GreaterThan"],
 }
+_OPERATIONS = {kind: name for name, kinds in _SYMPY_CLASSES.items() for kind in kinds}
 _UNARY = frozenset({"not_", "abs", "float", "trunc", "round", "floor", "ceil"})
 
 
@@ -38,11 +55,11 @@ class _Numbered(Source):
         return f"number_{self.number}"
 
     @property
-    def name(self) -> str:  # type: ignore[override]
+    def name(self) -> str:
         return self._name_template
 
     @property
-    def guard_source(self) -> GuardSource:  # type: ignore[override]
+    def guard_source(self) -> GuardSource:
         return GuardSource.LOCAL
 
 

@@ -55,7 +55,7 @@ class _Container(NamedTuple):
 
 
 class Packer:
-    """Turns variables into templates. What varies from call to call goes into `values`, for a node to take."""
+    """Turns variables into templates. What varies between calls goes into `values`, for a node to take."""
 
     def __init__(self, tracer: Any, since: int) -> None:
         self._tracer, self._since = tracer, since

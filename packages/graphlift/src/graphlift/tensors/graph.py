@@ -59,7 +59,7 @@ def map_nodes(argument: Any, convert: Callable[[Any], Any]) -> Any:
 
 @dataclass(eq=False)
 class Graph:
-    """A symbolic size in an input's metadata is an expression whose leaves are the positions of int inputs."""
+    """A symbolic size in an input's metadata is an expression whose leaves are the int inputs."""
 
     inputs: Sequence[Input]
     nodes: Sequence[Node]
@@ -105,12 +105,10 @@ class _Place(int):
 def _function(target: Any) -> tuple[str, Any]:
     """fx calls torch's functions by name. If that name has been patched, the patch was traced already."""
     module, *path = _spelling(target)
-    if (
-        module == "torch"
-        and functools.reduce(lambda at, name: getattr(at, name, None), path, torch) != target
-    ):
-        return "call_function", _unpatched(target)
-    return "call_function", target
+    found: object = torch
+    for name in path:
+        found = getattr(found, name, None)
+    return "call_function", _unpatched(target) if module == "torch" and found != target else target
 
 
 @functools.cache

@@ -39,7 +39,8 @@ class Inputs:
         facts = facts_of(tensor.real)
         if not facts.plain or facts.dtype in names.QUANTIZED_DTYPES:
             raise Unsupported(TENSOR_KIND, f"{source.name} is not a plain dense tensor")
-        sizes, strides = facts.sizes, facts.strides
+        sizes: tuple[Any, ...] = facts.sizes
+        strides: tuple[Any, ...] = facts.strides
         varying = (
             None if issubclass(tensor.kind, torch.nn.Parameter) else self._varying(tensor, source, facts)
         )
@@ -47,7 +48,7 @@ class Inputs:
             sizes, strides = self._shapes().layout(source, sizes, strides, varying)
         meta = Meta(facts.dtype, facts.device, sizes, strides, facts.requires_grad, facts.inference)
         if not meta.is_static:
-            sizes, strides = (tuple(n if type(n) is int else None for n in each) for each in (sizes, strides))  # type: ignore[misc]
+            sizes, strides = (tuple(n if type(n) is int else None for n in each) for each in (sizes, strides))
         self._tracer.require(
             TensorMatches(
                 source,

@@ -37,4 +37,4 @@ class Order(NamedTuple):
         found = zip(
             self.graph.inputs, [known.get(id(origin), origin) for origin in self.origins], strict=True
         )
-        return [float_tensor(value) if node.target is float else value for node, value in found]  # type: ignore[arg-type]
+        return [float_tensor(value) if node.target is float else value for node, value in found]

@@ -83,7 +83,7 @@ class Overrides:
 
     @contextlib.contextmanager
     def replaying(self, out: Emitter) -> Iterator[None]:
-        """No mode sees the lines that are added inside. After them, the state is the one that the trace has."""
+        """No mode sees the lines that are added inside. After them, the state is the trace's."""
         kept = 0
         while kept < min(len(self.entry), len(self.stack)) and self.entry[kept] is self.stack[kept]:
             kept += 1

@@ -1,4 +1,4 @@
-"""What is known of a tensor's values from the operation that made it, such as that `rand` is never negative."""
+"""What is known of a tensor's values from the operation that made it: `rand` is never negative."""
 
 from __future__ import annotations
 

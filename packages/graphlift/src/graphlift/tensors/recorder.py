@@ -204,7 +204,7 @@ class Recorder:
                 items.append(self._variable(item, part, tensors))
             is_list = result.kind is list
             return new_list(self.tracer, items) if is_list else new_tuple(self.tracer, items, result.kind)
-        return self.number(result.term) if kind is Symbolic else self.tracer.adopt(result)  # type: ignore[no-any-return]
+        return self.number(result.term) if kind is Symbolic else self.tracer.adopt(result)
 
     def _tensor(self, result: Result, node: Node, tensors: Sequence[Tensor]) -> Tensor:
         if result.same_as is not None:

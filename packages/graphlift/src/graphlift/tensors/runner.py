@@ -1,4 +1,4 @@
-"""Runs a compiled graph, and takes back what it did if it fails, so that plain Python can fail in its place."""
+"""Runs a compiled graph. If it fails, what it did is taken back, so that Python can fail in its place."""
 
 from __future__ import annotations
 

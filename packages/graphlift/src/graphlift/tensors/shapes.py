@@ -162,6 +162,5 @@ class Shapes:
 
 
 _REBUILD: dict[str, Callable[..., Any]] = {
-    name: lambda *operands, name=name: (name, *operands)  # type: ignore[misc]
-    for name in OPERATIONS
+    name: lambda *operands, name=name: (name, *operands) for name in OPERATIONS
 }

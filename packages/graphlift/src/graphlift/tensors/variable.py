@@ -36,7 +36,7 @@ class Tensor(Instance):
     """An input's metadata is read, and guarded, when it is first needed."""
 
     __slots__ = ("family", "known_meta", "node", "storage")
-    is_array = True
+    is_array = hashes_by_identity = True
     operators: ClassVar[Callable[[Tracer, Any, Sequence[Variable]], Outcome | None]]
     overridden_getter: ClassVar[Callable[[Tracer, Any, Tensor], Outcome]]
     getters: ClassVar[dict[str, Callable[[Tracer, Tensor], Outcome]]] = {}

@@ -1,4 +1,4 @@
-"""Whether a compiler may trace the `backward` of an `autograd.Function` once, instead of calling it each time.
+"""Whether a compiler may trace the `backward` of an `autograd.Function` once, and not call it each time.
 
 It is interpreted apart from the trace, which takes on the guards that this gave.
 """
@@ -76,7 +76,7 @@ class Rehearsal:
         return None
 
     def is_outdated(self) -> bool:
-        """Whether the trace writes to something that `backward` reads, which a compiler would read too early."""
+        """Whether the trace writes to something that `backward` reads, and a compiler would read early."""
         outer = self._outer
         pairs = [(reader, outer.known.get(key)) for key, reader in self._tracer.known.items()]
         return any(w is not None and outer.is_written(w) and reader.notices(w) for reader, w in pairs)

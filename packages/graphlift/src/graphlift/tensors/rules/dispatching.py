@@ -1,4 +1,4 @@
-"""Hands an operation to the `__torch_function__` that overrides it. Torch itself is asked what that is told."""
+"""Hands an operation to the `__torch_function__` that overrides it. Torch is asked what that is told."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ def overridable(function: Any, rule: Rule) -> Rule:
 def dispatch(
     tracer: Any, function: Any, args: Sequence[Variable], kwargs: Mapping[str, Variable]
 ) -> Variable:
-    """The override is traced whole. If it cannot be, the operation runs for real, and so does the override."""
+    """The override is traced whole. If it cannot be, it and the operation run for real."""
     state, name = tracer.recorder.overrides, function.__name__
     tensors = list(_tensors([*args, *kwargs.values()]))
     if _only_a_device_is_set(tracer) and function not in overrides.device_constructors():

@@ -34,7 +34,7 @@ _FACTS: dict[str, Callable[[Meta], object]] = {
     **{
         f"is_{kind}": lambda meta: False for kind in ("sparse", "sparse_csr", "mkldnn", "quantized", "nested")
     },
-    **{f"is_{device}": lambda meta, device=device: meta.device.type == device for device in _DEVICES},  # type: ignore[misc]
+    **{f"is_{device}": lambda meta, device=device: meta.device.type == device for device in _DEVICES},
 }
 
 
@@ -70,14 +70,16 @@ def _grad(tracer: Tracer, tensor: Tensor) -> Variable:
 
 def _set_grad(tracer: Tracer, tensor: Tensor, value: Variable | None) -> Variable:
     grad = NONE if value is None else value.force()
-    if not grad.is_singleton(None):
-        fits = type(grad) is Tensor and not identical(tracer, grad, tensor)
-        if not fits or any(
-            getattr(grad.meta, n) != getattr(tensor.meta, n) for n in ("dtype", "device", "sizes")
-        ):  # type: ignore[attr-defined]
-            raise Unsupported(TENSOR_STATE, "grad is set to something that may not fit")
+    if not grad.is_singleton(None) and not _fits(tracer, grad, tensor):
+        raise Unsupported(TENSOR_STATE, "grad is set to something that may not fit")
     tensor.set_grad(grad)
     return NONE
+
+
+def _fits(tracer: Tracer, grad: Variable, tensor: Tensor) -> bool:
+    if type(grad) is not Tensor or identical(tracer, grad, tensor):
+        return False
+    return all(getattr(grad.meta, n) == getattr(tensor.meta, n) for n in ("dtype", "device", "sizes"))
 
 
 def _set_requires_grad(tracer: Tracer, tensor: Tensor, value: Variable | None) -> Variable:

@@ -1,4 +1,4 @@
-"""`autograd.Function`. Its `forward` is traced like other code; one more node gives the outputs their history.
+"""`autograd.Function`. Its `forward` is traced like other code; one more node gives the outputs a history.
 
 That node makes the user's own `ctx`, so autograd calls the real `backward`.
 """

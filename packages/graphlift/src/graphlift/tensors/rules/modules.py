@@ -1,4 +1,4 @@
-"""Short cuts through `nn.Module`. Each reads, and so guards, what the stock method would; or else declines."""
+"""Short cuts through `nn.Module`. Each reads, and so guards, what the stock method would, or declines."""
 
 from __future__ import annotations
 

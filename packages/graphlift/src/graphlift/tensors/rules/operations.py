@@ -261,7 +261,7 @@ def _python_operation(function: types.FunctionType, rule: Rule) -> Rule:
 
 
 def _vouched_for(function: types.FunctionType) -> Rule:
-    """One node, whatever its Python does. If that takes or gives more than tensors, it is traced after all."""
+    """One node, whatever its Python does. If that takes or gives more than tensors, it is traced."""
 
     def rule(tracer: Tracer, /, *args: Variable, **kwargs: Variable) -> Any:
         tracer.limit_to_process("it calls a function that is allowed in the graph")
@@ -313,7 +313,7 @@ def _operate(tracer: Tracer, function: Any, operands: Sequence[Variable]) -> Out
     if tracer.recorder.overrides.modes_apply():
         return None
     if function is len:
-        return tracer.recorder.number(first.meta.sizes[0]) if first.meta.sizes else None  # type: ignore[no-any-return]
+        return tracer.recorder.number(first.meta.sizes[0]) if first.meta.sizes else None
     if function in _CONVERSIONS:
         if (number := scalars.known(first)) is not None:
             return Call(tracer.wrap(function), (number,))
