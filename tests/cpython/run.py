@@ -19,7 +19,7 @@ import subprocess
 import sys
 import unittest
 
-from graphlift_interpreter import Capturer
+from graphlift_interpreter import Capturer, history_of
 
 MODULES = """
     augassign baseexception binop bool class collections compare contains contextlib copy decorators
@@ -83,7 +83,7 @@ def run_compiled(case, timeout):
     compiled = Capturer(strict=True).compile(method)
     setattr(case, name, functools.wraps(method)(lambda: compiled()))
     failure = failure_of(case, timeout)
-    breaks = compiled.__graphlift__.history.breaks
+    breaks = history_of(compiled).breaks
     places = [f"{each.detail[:100]} @ {each.filename}:{each.line}" for each in breaks[:1]]
     return {"failure": failure, "break": places[0] if places else None}
 

@@ -1,4 +1,4 @@
-"""A break forced at an instruction changes nothing. It tries points, polyfills, rebuilding and replay at once."""
+"""A break forced at an instruction changes nothing. It tries points, polyfills, rebuilding and replay."""
 
 import pytest
 

@@ -2,7 +2,7 @@
 
 from snapshots import first_difference, observe
 
-from graphlift_interpreter import Capturer
+from graphlift_interpreter import Capturer, history_of
 
 
 def assert_exact(scenario, *, breaks=0, captures=None, break_at=None):
@@ -14,7 +14,7 @@ def assert_exact(scenario, *, breaks=0, captures=None, break_at=None):
 
     def capture(function):
         compiled = Capturer(strict=True, break_at=break_at).compile(function)
-        histories.append(compiled.__graphlift__.history)
+        histories.append(history_of(compiled))
         return compiled
 
     expected = observe(lambda: scenario(lambda function: function), ())

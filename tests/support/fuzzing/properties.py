@@ -9,7 +9,7 @@ import signal
 import sys
 import warnings
 
-from graphlift_interpreter import Capturer
+from graphlift_interpreter import Capturer, history_of
 from snapshots import first_difference, observe
 
 from . import library
@@ -33,7 +33,7 @@ class Verdict:
 
 def capture_python(function, break_at=None):
     compiled = Capturer(strict=True, break_at=break_at).compile(function)
-    return compiled, lambda: compiled.__graphlift__.history.breaks
+    return compiled, lambda: history_of(compiled).breaks
 
 
 def capture_tensors(function):

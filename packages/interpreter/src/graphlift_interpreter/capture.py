@@ -85,7 +85,6 @@ class Tracer(Machine):
             )
 
     def before_recording(self) -> None:
-        """A recorder calls this before each operation."""
         if self.request.eager_code and self.user_frames()[-1].program.code in self.request.eager_code:
             raise Unsupported(REQUESTED, "capture is disabled for this function")
         if self.request.notes_sites:

@@ -13,6 +13,7 @@ from graphlift_guards import Entry
 from graphlift_interpreter.bytecode import SUPPORTED
 from graphlift_interpreter.domain import Domain
 from graphlift_interpreter.exits import proceed
+from graphlift_interpreter.history import History
 from graphlift_interpreter.points import Cache, Settings, Store
 from graphlift_interpreter.rulebook import RULES
 from graphlift_variables import Call, Instance, Tracer, Variable
@@ -80,6 +81,13 @@ class Capturer:
         )
         compiled.__graphlift__, compiled.__recipe__ = cache, self.compile
         return compiled
+
+
+def history_of(compiled: Callable[..., Any]) -> History:
+    """The captures, breaks and recompiles of what `Capturer.compile` returned."""
+    if not isinstance(compiled, Compiled):
+        raise TypeError(f"only a compiled callable has a history, not {compiled!r}")
+    return compiled.__graphlift__.history
 
 
 @RULES.call(Entry.__call__)

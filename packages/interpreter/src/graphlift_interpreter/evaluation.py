@@ -1,4 +1,4 @@
-"""`compile`, `exec` and `eval` of constant text in given globals, as `dataclass` and `namedtuple` use them."""
+"""`compile`, `exec` and `eval` of constant text in given globals, as `dataclass` uses them."""
 
 from __future__ import annotations
 import __future__

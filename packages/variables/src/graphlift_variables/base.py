@@ -27,6 +27,8 @@ class Variable:
     source: Source | None = None
     is_array = False
     """Whether a plug-in records operations on it in a graph."""
+    hashes_by_identity = False
+    """Whether a plug-in vouches that it is a key by identity, whatever its `__hash__` and `__eq__` say."""
     runs_in_frame = False
     """Whether a call of it is the interpreter's to make."""
 
@@ -222,6 +224,9 @@ class Tracer(Protocol):
 
     def before_fixing(self, sources: Sequence[Source]) -> None:
         """Called before a varying number is guarded by value; it may break the graph instead."""
+
+    def before_recording(self) -> None:
+        """A recorder calls this before each operation. It breaks the graph where capture is disabled."""
 
     def varies(self, source: Source, value: object) -> bool:
         """Whether the value at `source` should be expected to differ on the next call."""

@@ -228,6 +228,9 @@ class Heap:
     def before_fixing(self, sources: Sequence[Source]) -> None:
         """Nothing varies unless a subclass says so."""
 
+    def before_recording(self) -> None:
+        """Any operation may be recorded unless a subclass says otherwise."""
+
     def varies(self, source: Source, value: object) -> bool:
         return False
 

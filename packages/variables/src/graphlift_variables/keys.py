@@ -98,7 +98,7 @@ def key_of(tracer: Tracer, variable: Variable) -> Any:
         return variable
     hasher = tracer.lookup(variable.kind, "__hash__")
     assert hasher is not None
-    if variable.is_array or (
+    if variable.hashes_by_identity or (
         hasher.is_singleton(object.__hash__) and _inherits_equality(tracer, variable, object)
     ):
         if isinstance(variable, (Class, Module)) and variable.source is not None:

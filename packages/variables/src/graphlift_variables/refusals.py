@@ -17,8 +17,8 @@ from graphlift_variables.rulebook import PYTHON
 _METHODS = (types.MethodDescriptorType, types.WrapperDescriptorType, types.ClassMethodDescriptorType)
 _CONTAINERS = (list, tuple, dict, set, frozenset, deque, OrderedDict, defaultdict, object)
 _ABOUT_SIGNATURE = re.compile(
-    r"takes (no|at|exactly|\d)|expected (at \w+ )?\d+ (positional )?arguments?|missing.*required|keyword argument"
-    r"|needs an argument|must have at least"
+    r"takes (no|at|exactly|\d)|expected (at \w+ )?\d+ (positional )?arguments?|missing.*required"
+    r"|keyword argument|needs an argument|must have at least"
 )
 
 

@@ -1,4 +1,4 @@
-"""`%` and `str.format` with arguments that are not constants. Each is turned into text, and C does the rest."""
+"""`%` and `str.format` with arguments that are not constants. Each becomes text, and C does the rest."""
 
 from __future__ import annotations
 
