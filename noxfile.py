@@ -123,7 +123,11 @@ def cpython(session: nox.Session) -> None:
 @nox.session
 def accuracy(session: nox.Session) -> None:
     """Compare real models with the expected results. `-- --update` rewrites those."""
-    _run_script(session, ROOT / "benchmarks/accuracy/run.py")
+    request, timm = Request.of(session, ()), ROOT / "benchmarks/accuracy/requirements.txt"
+    python = request.python()
+    if not request.system:
+        environments.install(session, python, "timm", "--no-deps", f"-r{timm}", inputs=[timm])
+    request.run(python, "benchmarks/accuracy/run.py", *request.arguments)
 
 
 @nox.session

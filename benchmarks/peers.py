@@ -1,6 +1,8 @@
 """graphlift and `torch.compile` side by side, each measurement in a forked process of its own."""
 
+import collections
 import gc
+import itertools
 import logging
 import multiprocessing
 import os
@@ -31,7 +33,7 @@ def warm_up():
         compile_(torch.nn.Linear(2, 2), backend=as_it_is, dynamic=True)(torch.ones(3, 2))
 
 
-def in_child(function, *args):
+def _start(function, *args):
     def work(pipe):
         gc.freeze()
         pipe.send(function(*args))
@@ -40,10 +42,30 @@ def in_child(function, *args):
     child = multiprocessing.get_context("fork").Process(target=work, args=(there,))
     child.start()
     there.close()
+    return here, child
+
+
+def _result(pipe, child):
     try:
-        return here.recv()
+        return pipe.recv()
     finally:
         child.join()
+
+
+def in_child(function, *args):
+    return _result(*_start(function, *args))
+
+
+def in_children(calls, at_once):
+    """The result of each (function, *args) in order, or None where its process died."""
+    starts = (_start(*call) for call in calls)
+    running = collections.deque(itertools.islice(starts, at_once))
+    while running:
+        try:
+            yield _result(*running.popleft())
+        except EOFError:
+            yield None
+        running += itertools.islice(starts, 1)
 
 
 def both(function, *args):
