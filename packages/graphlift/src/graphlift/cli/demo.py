@@ -14,7 +14,7 @@ from graphlift import api
 from graphlift.backends import lookup_backend
 from graphlift.report import explain
 from graphlift.report.collecting import segments_of
-from graphlift.report.text import counted, duration
+from graphlift.report.text import counted, duration, size
 
 _VOCABULARY, _WIDTH, _HEADS, _LAYERS, _LENGTH = 1000, 64, 4, 4, 16
 _ROUNDS, _CALLS_PER_ROUND = 10, 20
@@ -76,8 +76,7 @@ def run(backend: str | None) -> int:
     gap = float((compiled(ids) - model(ids)).abs().max())
     report = explain(compiled)
     guards = sum(len(each.check) for cache in api.caches_of(compiled) for _, each in segments_of(cache))
-    graphs = f"{counted(len(report.graphs), 'graph')} of {counted(sum(report.operations), 'operation')}"
-    _row("captured", f"{graphs}, under {counted(guards, 'guard')}")
+    _row("captured", f"{size(report)}, under {counted(guards, 'guard')}")
     _row(
         "result", f"{'matches' if gap <= _TOLERANCE else 'DIFFERS from'} eager: the largest gap is {gap:.1e}"
     )

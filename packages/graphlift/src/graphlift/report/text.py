@@ -30,12 +30,16 @@ def render(report: Report) -> str:
 def summary(report: Report) -> str:
     if not report.calls:
         return "not called yet"
-    graphs = f"{counted(len(report.graphs), 'graph')} of {counted(sum(report.operations), 'operation')}"
     loaded = f" and {report.loads} loaded from disk" if report.loads else ""
     return (
-        f"{counted(report.calls, 'call')}, {graphs}, {counted(report.captures, 'segment')} captured{loaded}; "
+        f"{counted(report.calls, 'call')}, {size(report)}, "
+        f"{counted(report.captures, 'segment')} captured{loaded}; "
         f"{duration(report.capture_seconds)} in capture, {duration(report.backend_seconds)} in the backend"
     )
+
+
+def size(report: Report) -> str:
+    return f"{counted(len(report.graphs), 'graph')} with {counted(sum(report.operations), 'operation')}"
 
 
 def findings(report: Report) -> dict[str, list[Finding]]:
@@ -43,10 +47,12 @@ def findings(report: Report) -> dict[str, list[Finding]]:
     for each in report.recompiles:
         by_subject.setdefault((each.reason, split_cause(each.cause)[0]), []).append(each)
     return {
-        "Graph breaks": [
+        "Graph breaks (times passed, time to compile what follows)": [
             (each.reason, f"{each.headline} {_cost(each.count, each.seconds)}") for each in report.breaks
         ],
-        "Recompiles": [(changes[0].reason, _changes(changes)) for changes in by_subject.values()],
+        "Recompiles (times, time to compile)": [
+            (changes[0].reason, _changes(changes)) for changes in by_subject.values()
+        ],
     }
 
 
