@@ -31,7 +31,7 @@ class Counting:
         return run
 
 
-def _observed(function, arguments, seed):
+def observed(function, arguments, seed):
     torch.manual_seed(seed)
     seen = observe(function, arguments)
     seen["generator"] = Snapshot()(torch.rand(1))
@@ -51,7 +51,7 @@ def check(function, *calls, graphs=None, backend="eager", fullgraph=True, **opti
         sides = []
         for side in (function, compiled):
             torch.manual_seed(seed)
-            sides.append(_observed(side, call() if callable(call) else copy.deepcopy(call), seed))
+            sides.append(observed(side, call() if callable(call) else copy.deepcopy(call), seed))
         difference = first_difference(*sides)
         assert difference is None, f"call {seed}: {difference}"
     assert graphs is None or counting.graphs == graphs, f"{counting.graphs} graphs"
