@@ -69,9 +69,10 @@ def _onnx_params(params: gq.QParams) -> list[object]:
     return [np.float32(params.scale), np.uint8(params.zero_point)]
 
 
-def _layer(*shape: int) -> tuple[Tensor, Tensor, Tensor]:
+def _layer(*shape: int, halved: bool) -> tuple[Tensor, Tensor, Tensor]:
     weight = torch.randn(shape)
-    return *gq.quantize_weight(weight / weight[0].numel() ** 0.5), torch.randn(shape[0])
+    codes, scales = gq.quantize_weight(weight / weight[0].numel() ** 0.5)
+    return codes // (1 + halved), scales * (1 + halved), torch.randn(shape[0])
 
 
 def _onnx_weight(codes: Tensor, scales: Tensor) -> list[object]:
@@ -95,51 +96,59 @@ def _codes(*shape: int) -> Tensor:
     return torch.randint(0, 256, shape, dtype=torch.uint8)
 
 
-def _agreeing(calls: Calls, tolerance: float) -> Calls:
+def _checked(make: Callable[..., Calls], tolerance: float, *arguments: int) -> Calls:
+    """Without VNNI the rivals' sums saturate, so they can be made to agree only on weights of 7 bits."""
+    _assert_agreement(make(*arguments, halved=True), tolerance)
+    return make(*arguments, halved=False)
+
+
+def _assert_agreement(calls: Calls, tolerance: float) -> None:
     ours, from_torch, from_ort = calls[OURS](), calls[TORCH](), torch.from_numpy(calls[ORT]()[0])
     from_torch = from_torch.int_repr() if from_torch.is_quantized else from_torch
     for theirs in (from_torch, from_ort.movedim(-1, 1) if ours.dim() == 4 else from_ort):
         torch.testing.assert_close(ours.float(), theirs.float(), atol=tolerance, rtol=0)
-    return calls
 
 
-def linear(m: int, k: int, n: int, threads: int) -> Calls:
-    x, (codes, scales, bias) = _codes(m, k), _layer(n, k)
+def linear(m: int, k: int, n: int, threads: int, halved: bool) -> Calls:
+    x, (codes, scales, bias) = _codes(m, k), _layer(n, k, halved=halved)
     packed = gq.pack_linear(codes, scales, bias)
     torch_x, torch_packed = (
         _torch_codes(x),
         torch.ops.quantized.linear_prepack(_torch_weight(codes, scales), bias),
     )
     operands = [x, *_onnx_params(INPUT), *_onnx_weight(codes.T, scales), _onnx_bias(bias, scales)]
-    calls = {
+    return {
         OURS: partial(gq.linear, x, INPUT, packed, OUTPUT),
         TORCH: partial(torch.ops.quantized.linear, torch_x, torch_packed, OUTPUT.scale, OUTPUT.zero_point),
         ORT: _onnx_op("QGemm", [*operands, *_onnx_params(OUTPUT)], threads),
     }
-    return _agreeing(calls, 1)
 
 
-def dynamic_linear(m: int, k: int, n: int, threads: int) -> Calls:
-    x, (codes, scales, bias) = torch.randn(m, k), _layer(n, k)
+def dynamic_linear(m: int, k: int, n: int, threads: int, halved: bool) -> Calls:
+    x, (codes, scales, bias) = torch.randn(m, k), _layer(n, k, halved=halved)
     torch_packed = torch.ops.quantized.linear_prepack(_torch_weight(codes, scales), bias)
-    calls = {
+    return {
         OURS: partial(gq.dynamic_linear, x, gq.pack_linear(codes, scales, bias)),
         TORCH: partial(torch.ops.quantized.linear_dynamic, x, torch_packed),
         ORT: _onnx_op("DynamicQuantizeMatMul", [x, *_onnx_weight(codes.T, scales), bias.numpy()], threads),
     }
-    return _agreeing(calls, 0.1)
 
 
-def conv2d(inputs: int, outputs: int, size: int, stride: int, pixels: int, threads: int) -> Calls:
+def conv2d(
+    inputs: int, outputs: int, size: int, stride: int, pixels: int, threads: int, halved: bool
+) -> Calls:
     channels_last = _codes(1, pixels, pixels, inputs)
-    x, (codes, scales, bias) = channels_last.movedim(-1, 1), _layer(outputs, inputs, size, size)
+    x, (codes, scales, bias) = (
+        channels_last.movedim(-1, 1),
+        _layer(outputs, inputs, size, size, halved=halved),
+    )
     strides, padding = [stride] * 2, [size // 2] * 2
     packed = gq.pack_conv2d(codes, scales, bias, strides, padding)
     torch_packed = torch.ops.quantized.conv2d_prepack(
         _torch_weight(codes, scales), bias, strides, padding, [1, 1], 1
     )
     operands = [channels_last, *_onnx_params(INPUT), *_onnx_weight(codes, scales), *_onnx_params(RECTIFIED)]
-    calls = {
+    return {
         OURS: partial(gq.conv2d, x, INPUT, packed, RECTIFIED, relu=True),
         TORCH: partial(torch.ops.quantized.conv2d_relu, _torch_codes(x), torch_packed, RECTIFIED.scale, 0),
         ORT: _onnx_op(
@@ -151,7 +160,6 @@ def conv2d(inputs: int, outputs: int, size: int, stride: int, pixels: int, threa
             channels_last=1,
         ),
     }
-    return _agreeing(calls, 1)
 
 
 def add(count: int, threads: int) -> Calls:
@@ -163,18 +171,23 @@ def add(count: int, threads: int) -> Calls:
         ),
         ORT: _onnx_op("QLinearAdd", [a, *params, b, *params, *_onnx_params(OUTPUT)], threads),
     }
-    return _agreeing(calls, 1)
+    _assert_agreement(calls, 1)
+    return calls
 
 
 ROWS = [
-    Row("linear, M=1", "linear 1x768x768", partial(linear, 1, 768, 768)),
+    Row("linear, M=1", "linear 1x768x768", partial(_checked, linear, 1, 1, 768, 768)),
     *(
-        Row(op.__name__, f"{op.__name__} {m}x{k}x{n}", partial(op, m, k, n))
-        for op in (linear, dynamic_linear)
+        Row(op.__name__, f"{op.__name__} {m}x{k}x{n}", partial(_checked, op, tolerance, m, k, n))
+        for op, tolerance in ((linear, 1), (dynamic_linear, 0.1))
         for m, k, n in BERT_SIZES
     ),
     *(
-        Row("conv2d", "conv2d {2}x{2}/{3}, {0} to {1}, {4} px".format(*sizes), partial(conv2d, *sizes))
+        Row(
+            "conv2d",
+            "conv2d {2}x{2}/{3}, {0} to {1}, {4} px".format(*sizes),
+            partial(_checked, conv2d, 1, *sizes),
+        )
         for sizes in RESNET_CONVS
     ),
     Row("add", "add 2^20", partial(add, 2**20)),
