@@ -33,6 +33,7 @@ def pure(function: Function) -> Function:
         if not all(each.is_constant(_DEPTH) for each in (*args, *kwargs.values())):
             return None
         values, options = [each.constant() for each in args], {k: v.constant() for k, v in kwargs.items()}
+        tracer.limit_to_process("it uses the result of a function that was declared pure")
         return tracer.adopt(tracer.natively(function, *values, **options))
 
     _add(function, rule, "pure")
