@@ -78,8 +78,8 @@ class Tracer(Machine):
     def varies(self, source: Source, value: object) -> bool:
         return self.expectations.varies(source, value)
 
-    def before_fixing(self, sources: Sequence[Source]) -> None:
-        if not self.request.may_specialise:
+    def before_fixing(self, sources: Sequence[Source], *, is_hopeless: bool = False) -> None:
+        if not self.request.may_specialise or (is_hopeless and not self.request.fullgraph):
             raise Unsupported(
                 CHANGING_VALUE, f"the value of {sources[0].name} is needed, and it keeps changing"
             )
@@ -116,8 +116,8 @@ class Capture:
             stop, records = outcome, records and tracer.steps > 0
             tracer.release()
         locking = tracer.state.get(Locking)
-        lock = locking and locking.lock.source
-        segment = outcome.finish(self._name(), self.roots, self.request.rerun, self.kept, lock)
+        locks = [lock.source for lock in locking.taken_at] if locking else []
+        segment = outcome.finish(self._name(), self.roots, self.request.rerun, self.kept, locks)
         segment.cause = self.report
         if tracer.sites:
             segment.sites = [stack for index, stack in tracer.sites.items() if index < tracer.recorded]
@@ -155,10 +155,10 @@ class Capture:
     def _emit(self, tracer: Tracer, stop: Stop | None, end: Ended | None) -> Body | Stop:
         request = self.request
         locking = tracer.state.get(Locking)
-        if locking is not None and locking.depth:
+        if locking is not None and (taken_at := locking.held_since) is not None:
             if self.cause is None:
                 self._blame(tracer, Unsupported(UNMODELLED, "a lock is taken and not released"))
-            return Stop(locking.taken_at, Way.STEP)
+            return Stop(taken_at, Way.STEP)
         top, step = tracer.frame, tracer.steps
         try:
             if end is not None:

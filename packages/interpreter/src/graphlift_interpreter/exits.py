@@ -8,12 +8,12 @@ from __future__ import annotations
 import ctypes
 import types
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any, NoReturn, Protocol
 
 from graphlift_guards import Transfer
 from graphlift_interpreter.bytecode import call_site
 from graphlift_interpreter.layouts import Layout
-from graphlift_variables.exceptions import TRACEBACK
+from graphlift_variables.exceptions import CONTEXT, TRACEBACK
 
 Dispatch = Callable[[list[Any]], Any]
 _set_handled = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("PyErr_SetHandledException", ctypes.pythonapi))
@@ -89,7 +89,10 @@ class Step(Go):
                 return values.pop()
             varying = (*self.varying, len(values) - 1)
             dispatch = self._following = self.points.dispatcher(self.layout.with_result(), varying, self.idle)
-        return dispatch(values)
+        try:
+            return dispatch(values)
+        finally:
+            values.clear()  # A traceback leads to this frame, which must not lead back to the exception.
 
     def _drop_outer_entries(self, error: BaseException, was_handling: bool) -> None:
         """Only the top frame has seen the exception so far. The others add entries if it reaches them."""
@@ -98,6 +101,20 @@ class Step(Go):
         for _ in range(1 + was_handling + len(self._sites) - kept):
             entry = entry and entry.tb_next
         TRACEBACK.__set__(error, entry)
+
+
+class Raise:
+    """Raise the one value, with the context that it has. Raised in its segment, it would be in a cycle."""
+
+    @staticmethod
+    def take(values: list[Any]) -> NoReturn:
+        error = values.pop()
+        context = CONTEXT.__get__(error)
+        try:
+            raise error
+        finally:
+            CONTEXT.__set__(error, context)
+            del error, context  # The traceback holds this frame.
 
 
 def _handling(handled: BaseException, function: Any, args: Any, kwargs: Any) -> Any:

@@ -15,6 +15,7 @@ from graphlift_interpreter.frames import BASE, BASE_GLOBALS, NOT_BOUND, Frame
 from graphlift_interpreter.generators import Generator
 from graphlift_interpreter.machine import Machine
 from graphlift_variables.base import SCALARS, Lazy, Variable
+from graphlift_variables.classes import Class
 from graphlift_variables.instances import Instance
 
 VALUE, EMPTY = -1, -2
@@ -103,7 +104,7 @@ def drop_dead(frame: Frame, pc: int, is_array: Callable[[object], bool], *, may_
     """
     live, dropped = live_slots(frame.program, pc), []
     for slot, value in enumerate(frame.slots):
-        if value is not None and slot not in live and type(value) is not Generator:
+        if value is not None and slot not in live and not _is_noticed_going(value):
             real = value.value if type(value) is Lazy else getattr(value, "real", None)
             is_new = value.source is None and (value.is_array or not may_close)
             if is_new or (value.source is not None and (type(real) in _INERT or is_array(real))):
@@ -116,6 +117,11 @@ def drop_dead(frame: Frame, pc: int, is_array: Callable[[object], bool], *, may_
                 ):
                     dropped.append(Dropped(frame, slot, value))
     return dropped
+
+
+def _is_noticed_going(value: Variable) -> bool:
+    """A generator would be closed, and a new class would leave the `__subclasses__` of its bases."""
+    return type(value) is Generator or (type(value) is Class and value.source is None)
 
 
 def flatten(running: Sequence[Frame], real: set[int]) -> tuple[Layout, list[Variable]]:

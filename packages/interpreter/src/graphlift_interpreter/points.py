@@ -148,7 +148,7 @@ class Point:
             )  # Handlers must run even with the stack all but full.
             try:
                 segment = Capture(self._request(values, False)).segment(Stop(1, Way.NATIVE), records=False)
-                function = segment.function(self._native)
+                function = segment.function(self._native, self._native)
             finally:
                 sys.setrecursionlimit(limit)
         self._native.add(segment.check, function)
@@ -203,7 +203,7 @@ class Point:
             why = None
         segment.seconds = time.perf_counter() - started
         self._note(segment, why)
-        function = self._functions[segment] = segment.function(self.dispatcher)
+        function = self._functions[segment] = segment.function(self.dispatcher, self._native)
         self.segments.append(segment)
         self.dispatcher.add(segment.check, function)
         reads = segment.check(values)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 import sys
 from collections.abc import Callable, Sequence
@@ -12,7 +13,7 @@ from graphlift_effects import CannotEmit, Emitter, define
 from graphlift_guards import Check, Guard, Transfer
 from graphlift_interpreter.bytecode import Op, resuming_call
 from graphlift_interpreter.domain import Domain
-from graphlift_interpreter.exits import Go, Points, Step
+from graphlift_interpreter.exits import Go, Points, Raise, Step
 from graphlift_interpreter.frames import Frame
 from graphlift_interpreter.generators import Escapes, frame_arguments
 from graphlift_interpreter.handlers import call_operands
@@ -21,7 +22,6 @@ from graphlift_interpreter.layouts import drop_dead, flatten
 from graphlift_interpreter.machine import Ended, Machine
 from graphlift_interpreter.places import Stack
 from graphlift_interpreter.stops import Way
-from graphlift_interpreter.tracebacks import reraise
 from graphlift_sources import Source
 from graphlift_variables.base import NONE, Lazy, Variable
 from graphlift_variables.instances import Method
@@ -42,27 +42,35 @@ class Segment:
     check: Check
     cause: Break | None = None
     """The break that ends it."""
-    lock: tuple[int, slice] | None = None
-    """Where among the reads the lock that it holds is, and where the point's values are."""
+    locks: tuple[slice, slice] | None = None
+    """Where among the reads the locks that it holds are, and where the point's values are."""
     process_bound: str | None = None
     """Why it is valid in this process only, if so."""
     seconds: float = field(default=0.0, compare=False)
     sites: Sequence[Stack] = ()
     """Where each array operation was, if its cache asked for that."""
 
-    def function(self, retry: Callable[[Any], Any]) -> Callable[..., Any]:
-        """What to call with the reads of `check`."""
+    def function(self, retry: Callable[[Any], Any], natively: Callable[[Any], Any]) -> Callable[..., Any]:
+        """What to call with the reads of `check`. The two callbacks take the point's values."""
         body = define(self.name, self.text, self.namespace)
-        if self.lock is None:
+        if self.locks is None:
             return body
-        check, (position, values) = self.check, self.lock
+        check, (locks, values) = self.check, self.locks
 
         def locked(*reads: Any) -> Any:
-            with reads[position]:
-                fresh = check(reads[values])  # Another thread may have changed what the lock protects.
-                if fresh is not None:
-                    return body(*fresh)
-            return retry(reads[values])
+            first, *others = reads[locks]
+            with first, contextlib.ExitStack() as held:
+                for lock in others:  # The program may never hold both, so waiting here could deadlock.
+                    if not lock.acquire(blocking=False):
+                        instead = natively
+                        break
+                    held.callback(lock.release)
+                else:
+                    fresh = check(reads[values])  # Another thread may have changed what the locks protect.
+                    if fresh is not None:
+                        return body(*fresh)
+                    instead = retry
+            return instead(reads[values])
 
         return locked
 
@@ -83,12 +91,12 @@ class Body:
                 self.out.settle()
 
     def finish(
-        self, name: str, roots: Sequence[Source], rerun: Any, extra: Sequence[Guard], lock: Any
+        self, name: str, roots: Sequence[Source], rerun: Any, extra: Sequence[Guard], locks: Sequence[Source]
     ) -> Segment:
         machine, out = self.machine, self.out
         values = slice(len(out.reads), len(out.reads) + len(roots))
         is_deep = machine.deepest > _ALWAYS_FITS
-        if machine.recorded or lock or is_deep:
+        if machine.recorded or locks or is_deep:
             out.reads += roots
         lines: list[str] = []
         if machine.recorder is not None or is_deep:
@@ -98,13 +106,12 @@ class Body:
                 lines.append(f"if not {out.constant(has_room)}({machine.deepest}): return {again}")
             if machine.recorder is not None:
                 lines += machine.recorder.finish(out, again)
-        if lock:
-            out.reads.append(lock)
+        held = (slice(len(out.reads), len(out.reads) + len(locks)), values) if locks else None
+        out.reads += locks
         name = re.sub(r"\W", "", name)
         check = Check([*conditions(machine), *extra], out.reads)
         text = out.source(name, self.result, lines).replace("(reads):", "(*reads):", 1)
-        held = (len(out.reads) - 1, values) if lock else None
-        return Segment(name, text, out.namespace, check, lock=held, process_bound=machine.process_bound)
+        return Segment(name, text, out.namespace, check, locks=held, process_bound=machine.process_bound)
 
 
 def has_room(frames: int) -> bool:
@@ -123,7 +130,9 @@ def conditions(machine: Machine) -> list[Guard]:
 
 def body_for_end(machine: Machine, end: Ended) -> Body:
     if end.raised:
-        return Body(machine, lambda out: f"{out.constant(reraise)}({out.value(end.value)})")
+        return Body(
+            machine, lambda out: f"{out.constant(Transfer)}({out.constant(Raise)}, [{out.value(end.value)}])"
+        )
     return Body(machine, lambda out: out.value(end.value))
 
 

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import sys
 import types
-from typing import Any, NoReturn
+from typing import Any
 
 from graphlift_effects import Emitter
-from graphlift_interpreter.bytecode import call_site
+from graphlift_interpreter.bytecode import past_site
 from graphlift_interpreter.frames import Frame
 from graphlift_interpreter.generators import Generator
 from graphlift_interpreter.inspection import PastFrame
@@ -20,37 +19,39 @@ _NEXT, _LINE, _FRAME = (vars(types.TracebackType)[name] for name in ("tb_next", 
 
 
 def entry(following: Any, code: types.CodeType, line: int, namespace: dict[str, Any]) -> types.TracebackType:
-    frame = types.FunctionType(call_site(code, line), namespace)(sys._getframe, (), {})
-    return types.TracebackType(following, frame, frame.f_lasti, line)
+    frame = types.FunctionType(past_site(code, line), namespace)().gi_frame
+    return types.TracebackType(following, frame, 0, line)
 
 
 class Traceback(Instance):
     """Like a real one, it keeps the frame's variables alive, and so delays the closing of generators."""
 
-    __slots__ = ("code", "scope", "slots")
+    __slots__ = ("code", "line", "scope", "slots")
 
     def __init__(self, tracer: Tracer, following: Variable, frame: Frame) -> None:
         super().__init__(tracer, types.TracebackType)
         self.code, self.scope, self.slots = frame.program.code, frame.scope, frame.slots
-        self.fields = {_NEXT: following, _LINE: Constant(frame.line)}
+        self.line = frame.line
+        self.fields = {_NEXT: following, _LINE: Constant(self.line)}
 
     def field(self, descriptor: Any) -> Variable | None:
         if descriptor is not _FRAME:
             return super().field(descriptor)
-        frame = PastFrame(self.tracer, self.code, self.scope)
+        # The stub's code, because a break may come between reading it and the `tb_lasti` that points into it.
+        frame = PastFrame(self.tracer, past_site(self.code, self.line), self.scope)
         frame.entry = self
         return frame
 
     def allocate(self, out: Emitter) -> str:
-        following, line = (out.value(self.fields[field] or NONE) for field in (_NEXT, _LINE))
-        place = f"{out.constant(self.code, 'code')}, {line}, {self.scope.spell(out)}"
+        following = out.value(self.fields[_NEXT] or NONE)
+        place = f"{out.constant(self.code, 'code')}, {self.line}, {self.scope.spell(out)}"
         return f"{out.constant(entry, 'traceback')}({following}, {place})"
 
     def fill_payload(self, out: Emitter, name: str) -> None:
         held = [value for value in self.slots if type(value) is Generator and value.needs_closing]
         held = [value for value in held if not value.is_virtual]
-        if held:
-            out.line(f"{name}.tb_frame.f_locals['kwargs'].update(held=[{out.values(held)}])")
+        if held:  # The one field of a finished frame that takes any object, and that `clear` empties.
+            out.line(f"{name}.tb_frame.f_trace = [{out.values(held)}]")
 
     def is_settable(self, descriptor: Any) -> bool:
         return False
@@ -76,13 +77,3 @@ def set_context(tracer: Tracer, error: Error, handled: Variable) -> None:
                 break
             link = following.force()
     error.set_field(CONTEXT, handled)
-
-
-def reraise(error: BaseException) -> NoReturn:
-    """Raise it with the context that it has."""
-    context = error.__context__
-    try:
-        raise error
-    finally:
-        CONTEXT.__set__(error, context)
-        del error, context  # The traceback holds this frame.

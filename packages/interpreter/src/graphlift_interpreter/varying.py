@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Hashable, Iterable, Sequence
 
-from graphlift_guards import Equals, Guard, TensorMatches
+from graphlift_guards import Equals, Guard, Length, TensorMatches
 from graphlift_sources import Missing, Source
 from graphlift_sources.tensors import facts_of
 
@@ -33,7 +34,7 @@ class Expectations:
         return source.kind == "local" and source.operand in self.roots
 
     def learn(self, guards: Iterable[Guard], values: Sequence[object]) -> None:
-        """Note each number, string and size that these guards fixed and that is different now."""
+        """Note each number, string, length and size that these guards fixed and that is different now."""
         fetched: dict[Source, object] = {}
 
         def fetch(source: Source) -> object:
@@ -48,6 +49,10 @@ class Expectations:
                     value = fetch(guard.source)
                     if type(value) is type(guard.value) and repr(value) != repr(guard.value):
                         self.paths.add(guard.source.path)
+                elif type(guard) is Length:
+                    value = fetch(guard.source)
+                    if (type(value) is list or type(value) is deque) and len(value) != guard.n:
+                        self.paths.add(guard.source.query(type(value).__len__).path)
                 elif type(guard) is TensorMatches:
                     self._arrays.add(guard.source.path)
                     self._learn_sizes(guard, fetch(guard.source))

@@ -222,8 +222,11 @@ class Tracer(Protocol):
     def tell_apart(self, variable: Variable) -> None:
         """The trace depends on this being no other object than the one it is now."""
 
-    def before_fixing(self, sources: Sequence[Source]) -> None:
-        """Called before a varying number is guarded by value; it may break the graph instead."""
+    def before_fixing(self, sources: Sequence[Source], *, is_hopeless: bool = False) -> None:
+        """Called before a varying number is guarded by value; it may break the graph instead.
+
+        `is_hopeless` says that the value is unlikely to come again.
+        """
 
     def before_recording(self) -> None:
         """A recorder calls this before each operation. It breaks the graph where capture is disabled."""

@@ -55,14 +55,25 @@ class Function(Instance):
         return self.fields.get(descriptor) or Instance.field(self, descriptor) or NONE
 
     def allocate(self, out: Emitter) -> str:
-        namespace = out.constant(self.home) if self.home else out.value(self.known(GLOBALS))
-        arguments = (
-            f"{out.constant(self.code, 'code')}, {namespace}, None, None, {out.value(self.known(CLOSURE))}"
-        )
-        return f"{out.constant(types.FunctionType)}({arguments})"
+        scope: Any = None if self.home else self.known(GLOBALS)
+        place = f"{out.constant(self.code, 'code')}, {out.value(scope) if scope else out.constant(self.home)}"
+        closure = out.value(self.known(CLOSURE))
+        if scope and scope.source is None and (builtins := scope.get("__builtins__")):
+            return f"{out.constant(function_with_builtins)}({place}, {closure}, {out.value(builtins)})"
+        return f"{out.constant(types.FunctionType)}({place}, None, None, {closure})"
 
     def is_settable(self, descriptor: Any) -> bool:
         return descriptor is not GLOBALS and descriptor is not CLOSURE
+
+
+def function_with_builtins(code: types.CodeType, namespace: Any, closure: Any, builtins: object) -> object:
+    """A function takes its built-ins from its globals, and new ones may not have been filled yet."""
+    is_filled = "__builtins__" in namespace
+    namespace["__builtins__"] = builtins
+    function = types.FunctionType(code, namespace, None, None, closure)
+    if not is_filled:
+        del namespace["__builtins__"]
+    return function
 
 
 def _empty_cells(code: types.CodeType) -> tuple[types.CellType, ...]:

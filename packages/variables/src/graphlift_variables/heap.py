@@ -225,7 +225,7 @@ class Heap:
         if variable.source is not None:
             self._apart[id(variable)] = variable
 
-    def before_fixing(self, sources: Sequence[Source]) -> None:
+    def before_fixing(self, sources: Sequence[Source], *, is_hopeless: bool = False) -> None:
         """Nothing varies unless a subclass says so."""
 
     def before_recording(self) -> None:

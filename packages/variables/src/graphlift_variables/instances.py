@@ -6,6 +6,7 @@ Subclasses of `Instance` add the payloads.
 
 from __future__ import annotations
 
+import threading
 import types
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -43,7 +44,7 @@ class Instance(Variable):
         self.born = tracer.steps
 
     def has_namespace(self) -> bool:
-        return bool(_DICT_OFFSET(self.kind))
+        return bool(_DICT_OFFSET(self.kind)) or issubclass(self.kind, threading.local)
 
     def namespace(self) -> Any:
         """The dict variable for `__dict__`, or None if the class has none."""

@@ -12,7 +12,8 @@ from graphlift_guards import Length
 from graphlift_sources import Source
 from graphlift_variables.base import NONE, Constant, Tracer, Variable
 from graphlift_variables.errors import UNROLL_LIMIT, check_size
-from graphlift_variables.instances import Instance
+from graphlift_variables.instances import Instance, read
+from graphlift_variables.numbers import compute
 
 MAXLEN = deque.__dict__["maxlen"]
 _SLICE_FIELDS = [slice.__dict__[name] for name in ("start", "stop", "step")]
@@ -45,6 +46,9 @@ class SequenceVariable(Instance):
             assert self.source is not None
             size = self.storage.__len__(self.real)
             check_size(size, self.source.name)
+            if size and self.storage is not tuple and self.tracer.varies(self._length_source(), size):
+                is_history = type(self.storage.__getitem__(self.real, 0)) is float  # Such as of losses.
+                self.tracer.before_fixing([self._length_source()], is_hopeless=is_history)
             self.tracer.require(Length(self.source, size))
             load, item = self.tracer.load, self.source.item
             self.loaded = self.hold(
@@ -66,8 +70,15 @@ class SequenceVariable(Instance):
     def length(self) -> Variable:
         """The result of `len`, which may vary."""
         if self.loaded is None and self.source is not None and not self.tracer.is_written(self):
-            return self.tracer.load(self.source.query(self.storage.__len__), self.storage.__len__(self.real))
+            return self._length_before()
         return Constant(self.size())
+
+    def _length_before(self) -> Variable:
+        return self.tracer.load(self._length_source(), self.storage.__len__(self.real))
+
+    def _length_source(self) -> Source:
+        assert self.source is not None
+        return self.source.query(self.storage.__len__)
 
 
 class Tuple(SequenceVariable):
@@ -109,6 +120,20 @@ class List(SequenceVariable):
         """Appending to a history must not guard its length."""
         (self.appended if self.loaded is None else self.loaded).append(item)
         self.tracer.write(self.storage.append, self, item)
+
+    def length(self) -> Variable:
+        if self.loaded is not None or not self.appended or self.storage is not list:
+            return super().length()
+        before, added = self._length_before().force(), len(self.appended)
+        return compute(self.tracer, "add", (before, Constant(added))) or Constant(before.constant() + added)
+
+    def from_end(self, position: int) -> Variable | None:
+        """The item at a negative position, where that can be had without guarding the length."""
+        if self.loaded is not None or self.source is None or self.storage is not list:
+            return None
+        if -position <= len(self.appended):
+            return self.appended[position]
+        return read(self.tracer, self.source.item(position + len(self.appended)), self.real)
 
     def is_constant(self, depth: int = 0) -> bool:
         return depth > 0 and self.kind is list and all(item.is_constant(depth - 1) for item in self.items)

@@ -6,7 +6,7 @@ from graphlift_interpreter.bytecode.flow import live_slots, loop_headers
 from graphlift_interpreter.bytecode.instructions import Handler, Instruction, Op, Program
 from graphlift_interpreter.bytecode.native import SUPPORTED
 from graphlift_interpreter.bytecode.resuming import resume, resume_generator, resuming_call
-from graphlift_interpreter.bytecode.stubs import call_site
+from graphlift_interpreter.bytecode.stubs import call_site, past_site
 
 __all__ = [
     "SUPPORTED",
@@ -19,6 +19,7 @@ __all__ = [
     "excerpt",
     "live_slots",
     "loop_headers",
+    "past_site",
     "resume",
     "resume_generator",
     "resuming_call",

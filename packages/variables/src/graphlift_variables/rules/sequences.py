@@ -93,6 +93,8 @@ def _getitem(tracer: Tracer, self: SequenceVariable, key: Variable, /) -> Variab
     position = as_position(tracer, key)
     if position is None:
         return None
+    if type(position) is int and position < 0 and type(self) is List and (last := self.from_end(position)):
+        return last
     found = tracer.natively(operator.getitem, self.items, position)
     if type(position) is not slice:
         return found  # type: ignore[no-any-return]

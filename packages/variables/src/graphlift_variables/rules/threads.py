@@ -95,10 +95,15 @@ def _get(tracer: Tracer, variable: Instance, default: Variable | None = None, /)
 
 
 class Locking:
-    """The one lock that a trace takes. Whoever runs the trace holds it from its guards to its last write."""
+    """The locks that a trace takes. Whoever runs the trace holds them from its guards to its last write."""
 
-    def __init__(self, lock: Instance) -> None:
-        self.lock, self.depth, self.taken_at = lock, 0, 0
+    def __init__(self) -> None:
+        self.taken_at: dict[Instance, list[int]] = {}
+        """For each lock, the steps that have taken it and not yet released it."""
+
+    @property
+    def held_since(self) -> int | None:
+        return min((steps[0] for steps in self.taken_at.values() if steps), default=None)
 
 
 def _methods(*names: str) -> list[Any]:
@@ -138,11 +143,10 @@ def _acquire(tracer: Tracer, lock: Instance, /) -> Variable | None:
             return None
         lock.depth += 1
         return TRUE
-    locking = tracer.state.setdefault(Locking, Locking(lock))
-    if locking.lock is not lock or (locking.depth and lock.kind is _LOCK):
+    steps = tracer.state.setdefault(Locking, Locking()).taken_at.setdefault(lock, [])
+    if steps and lock.kind is _LOCK:
         return None
-    locking.taken_at = locking.taken_at if locking.depth else tracer.steps
-    locking.depth += 1
+    steps.append(tracer.steps)
     return TRUE
 
 
@@ -152,7 +156,7 @@ def _release(tracer: Tracer, lock: Instance, /, *details: Variable) -> Variable 
         lock.depth -= 1
         return NONE
     locking = tracer.state.get(Locking)
-    if locking is None or locking.lock is not lock or not locking.depth:
+    if locking is None or not locking.taken_at.get(lock):
         return None
-    locking.depth -= 1
+    locking.taken_at[lock].pop()
     return NONE
