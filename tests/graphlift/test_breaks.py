@@ -63,6 +63,47 @@ def test_the_result_of_tolist_feeds_later_operations(backend):
     assert check(cut, *calls, fullgraph=False, backend=backend).graphs <= 2
 
 
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize(
+    "key",
+    [
+        lambda i: i,
+        lambda i: (slice(1, None), -1 - i),
+        lambda i: (None, ..., i, slice(2)),
+        lambda i: (torch.tensor([0, 2]), i, torch.tensor([1, 1])),
+        lambda i: (i, 3, i % 3),
+    ],
+)
+def test_the_counter_of_a_loop_with_a_break_indexes_without_a_graph_for_each_value(key, backend):
+    def scan(x, count):
+        for i in range(count):
+            x[key(i)] = x[key(i)] * 2 + x[key(i)].sum().item()
+        return x
+
+    x = torch.arange(12.0 * 12 * 3).view(12, 12, 3).clone()
+    assert check(scan, (x, 12), (x, 13), fullgraph=False, backend=backend).graphs <= 6
+
+
+@pytest.mark.parametrize(
+    "summary",
+    [
+        lambda history: history[-1] - history[-2] if len(history) > 1 else 0.0,
+        lambda history: sum(history) / len(history),
+        lambda history: max(history[-5:]),
+        lambda history: history[0] + len(history),
+    ],
+)
+def test_a_growing_history_can_be_read_without_a_capture_for_each_length(summary):
+    def step(x, history):
+        history.append((x * 2).sum().item())
+        return x * summary(history)
+
+    (compiled, _), plain, traced = compile_counting(step), [], []
+    for (x,) in values(*range(30)):
+        assert torch.equal(compiled(x, traced), step(x, plain)) and traced == plain
+    assert graphlift.explain(compiled).captures <= 7
+
+
 class Swallow:
     def __enter__(self):
         return self
@@ -117,18 +158,16 @@ def _in_generator(x):
 )
 def test_a_break_anywhere_leaves_only_that_step_out(function):
     check(function, *values(0.5, 1.5, 2), fullgraph=False)
-    compiled, _ = compile_counting(function)
-    (x,) = values(0.5)[0]
+    compiled, x = graphlift.compile(function, backend=_labelled), torch.full((2,), 0.5)
     compiled(x)
-    with torch.profiler.profile() as profile, torch.profiler.record_function("call"):
+    with torch.profiler.profile() as profile:
         compiled(x)
-    assert _operations(profile) and {each.reason.code for each in graphlift.explain(compiled).breaks} <= {
-        "tensor-data"
-    }
+    outermost = {event.name for event in profile.events() if event.cpu_parent is None}
+    assert outermost == {"graph", "aten::item", "aten::scalar_tensor"}  # The last hands a float to a graph.
 
 
-def _operations(profile):
-    return [event.name for event in profile.events() if event.name.startswith("aten::")]
+def _labelled(module, example_inputs):
+    return torch.profiler.record_function("graph")(module.forward)
 
 
 def test_ten_thousand_breaking_iterations_take_constant_graphs_stack_and_memory():

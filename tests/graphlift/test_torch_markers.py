@@ -8,7 +8,9 @@ from torch import nn
 import graphlift
 
 X = (torch.ones(3),)
-DISABLES = pytest.mark.parametrize("disable", [graphlift.disable, torch.compiler.disable, torch._dynamo.disable])
+DISABLES = pytest.mark.parametrize(
+    "disable", [graphlift.disable, torch.compiler.disable, torch._dynamo.disable]
+)
 
 
 def captured(backend):
@@ -155,6 +157,12 @@ def test_a_compiled_callee_is_inlined(compile_, make):
     for _ in range(2):
         assert torch.equal(outer(*X), plain(X[0].exp()).tanh())
     assert (backend.graphs, unused.graphs) == (1, 0)
+
+
+def test_a_module_can_be_made_after_torch_has_compiled_something():
+    torch.compile(_callee, backend="eager")(*X)
+    assert nn.Module.__init__.__name__ == "patched_init"
+    check(lambda x: nn.Sequential(nn.Tanh(), nn.Softplus())[1:](x + 1), X, X, graphs=1)
 
 
 def test_a_module_compiled_in_place_by_torch_is_inlined():

@@ -22,21 +22,38 @@ class Mark(enum.Enum):
     WRAPPER = enum.auto()
     """It stands for another function, as the result of `torch.compile` does."""
     CONSTANT_RESULT = enum.auto()
+    MODULE_CALL = enum.auto()
+    """It is `nn.Module.__call__`, with some of Dynamo's bookkeeping around it."""
+    HINT = enum.auto()
+    """It only advises Dynamo about a tensor."""
+    BOOKKEEPING = enum.auto()
+    """Once `torch.compile` has run, every new module is reported to Dynamo with this."""
+    PLAIN = enum.auto()
+    """It lives among Dynamo's code, but can be traced like any other."""
+
+
+_BY_NAME = {
+    "graph_break": Mark.GRAPH_BREAK,
+    "GenerationTracker.tag": Mark.BOOKKEEPING,
+    "install_generation_tagging_init.<locals>.patched_init": Mark.PLAIN,
+    "OptimizedModule.__call__": Mark.MODULE_CALL,
+    **dict.fromkeys(("maybe_mark_dynamic", "mark_static", "mark_static_address"), Mark.HINT),
+    **dict.fromkeys(("is_compiling", "wrap_inline.<locals>.inner"), Mark.PLAIN),
+    **{f"OptimizedModule.{name}": Mark.PLAIN for name in ("__getattr__", "__len__", "training")},
+}
 
 
 def mark_of(function: types.FunctionType) -> Mark | None:
     if function.__code__ is _LAZILY_DISABLED:
         return Mark.DISABLED
-    if function.__name__ == "graph_break" and function.__module__ == "torch._dynamo.decorators":
-        return Mark.GRAPH_BREAK
     marks = vars(function)
-    if not marks:
-        return None
     if marks.get("_dynamo_marked_constant"):
         return Mark.CONSTANT_RESULT
     # `functools.wraps` copies marks to wrappers of the user's own, which must be traced as they are.
     if not str(function.__globals__.get("__name__")).startswith("torch._dynamo."):
         return None
+    if function.__code__.co_qualname in _BY_NAME:
+        return _BY_NAME[function.__code__.co_qualname]
     if marks.get("_torchdynamo_disable"):
         return Mark.DISABLED if marks.get("_torchdynamo_disable_recursive", True) else Mark.OWN_FRAME_DISABLED
     return Mark.WRAPPER if "_torchdynamo_orig_callable" in marks else None

@@ -8,10 +8,10 @@ from typing import Any
 
 from graphlift_variables.base import FALSE, NONE, Constant, Tracer, Variable, boolean
 from graphlift_variables.errors import check_size
+from graphlift_variables.polyfills.deques import MAXLEN
 from graphlift_variables.rulebook import PYTHON
 from graphlift_variables.rules.objects import class_to_make
 from graphlift_variables.sequences import (
-    MAXLEN,
     Deque,
     List,
     SequenceVariable,

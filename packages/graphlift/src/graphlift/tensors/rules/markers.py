@@ -14,11 +14,19 @@ from graphlift.tensors.rules import polyfills
 from graphlift.tensors.rules.rulebook import RULES
 from graphlift_interpreter import directives
 from graphlift_variables import Call, Tracer, Unsupported, Variable
+from graphlift_variables.base import NONE, boolean
 from graphlift_variables.rulebook import Rule
 
 _DEPTH = 3
 
 RULES.call(torch.compiler.is_compiling)(directives.while_tracing)
+
+
+@RULES.call(torch.compiler.is_dynamo_compiling)
+def _is_dynamo_compiling(tracer: Any) -> Variable:
+    """Where torch itself asks, it goes on to hand Dynamo things that nothing else can run."""
+    caller = tracer.user_frames()[-1:]
+    return boolean(not any(str(each.scope.real.get("__name__")).startswith("torch.") for each in caller))
 
 
 def _traced_as(function: Any, polyfill: Any) -> None:
@@ -71,6 +79,21 @@ def _constant_result(function: types.FunctionType) -> Rule:
     return rule
 
 
+def _hint(tracer: Tracer, tensor: Variable, /, *args: Variable, **kwargs: Variable) -> Variable:
+    if not tensor.force().is_array:
+        raise Unsupported(TORCH_RUNTIME, "something other than a tensor is marked for Dynamo")
+    return NONE
+
+
+_MARKED: dict[Mark, Rule | None] = {
+    Mark.GRAPH_BREAK: directives.request_break,
+    Mark.MODULE_CALL: lambda tracer, /, *args, **kwargs: Call(tracer.wrap(names.module_call), args, kwargs),
+    Mark.HINT: _hint,
+    Mark.BOOKKEEPING: lambda tracer, /, *args: NONE,
+    Mark.PLAIN: None,
+}
+
+
 @RULES.finder
 def _find(function: Any) -> Rule | None:
     if type(function) is not types.FunctionType:
@@ -79,8 +102,8 @@ def _find(function: Any) -> Rule | None:
     if mark is None:
         home = str(function.__globals__.get("__name__"))
         return _between_graphs(function) if home.startswith(names.EAGER_MODULES) else None
-    if mark is Mark.GRAPH_BREAK:
-        return directives.request_break
+    if mark in _MARKED:
+        return _MARKED[mark]
     if mark is Mark.DISABLED:  # Torch disables some of its own, which no user can undo.
         is_torchs = str(function.__module__).startswith("torch.")
         return _between_graphs(function, by_code=False) if is_torchs else directives.refuse_call

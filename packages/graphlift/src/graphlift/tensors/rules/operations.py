@@ -13,6 +13,7 @@ import torch
 
 from graphlift.compat import markers, names
 from graphlift.tensors import ranges, scalars
+from graphlift.tensors.indexing import select_varying
 from graphlift.tensors.overrides import Overridden
 from graphlift.tensors.reasons import ARGUMENT, DATA_SHAPE, OVERRIDE, TENSOR_DATA, TENSOR_KIND, TENSOR_STATE
 from graphlift.tensors.rules.dispatching import overridable
@@ -142,6 +143,11 @@ def record(
 ) -> Variable:
     if name in _READ_METADATA:
         return tracer.recorder.query(target, name, args, kwargs)  # type: ignore[no-any-return]
+    if target is operator.getitem or target is operator.setitem:
+        tensor, key = select_varying(tracer, args[0], args[1])
+        if key is None and target is operator.getitem:
+            return tensor
+        args = (tensor, key or Constant(...), *args[2:])
     try:
         result: Variable = tracer.recorder.call(target, name, args, kwargs)
     except Unsupported as refusal:
