@@ -47,6 +47,7 @@ _REASONS: dict[type, Reason] = {
     TensorMatches: ARRAY,
 }
 _COMPARED = 4
+_CHECKED_LAST = (".stride(", ".shape[", ".ndim", ".requires_grad")
 _SPECIAL_SIZE = re.compile(r", now (\S+\.shape\[\d+\]) is ([01])$")
 _STACK_VALUE = re.compile(r"(?<![\w.'])value\b")
 
@@ -80,7 +81,7 @@ def why_missed(checks: Sequence[Check], layout: Layout, values: Any) -> Miss:
         reason = SHAPE
     elif type(guard) is Is and (guard.obj is None or type(guard.obj) is bool):
         reason = VALUE_CHANGED
-    elif text.endswith(" is now missing"):
+    elif text.endswith(" is now missing") or text.startswith("len("):
         reason = CONTENTS
     if root.kind != "local":
         return Miss(reason, text, False)
@@ -102,8 +103,21 @@ def _most_telling(checks: Sequence[Check], values: Any) -> Failure | None:
         for own, failure in failures:
             others = (check for check, _ in failures if check is not own)
             if not any(_allows(check, failure.guard, values) for check in others):
-                return failure
+                return _nearest(failure, [each for _, each in failures])
     return failures[0][1] if failures else None
+
+
+def _nearest(failure: Failure, failures: Sequence[Failure]) -> Failure:
+    """Of the complaints about one tensor, that of the segment which agrees with it for longest."""
+    guard = failure.guard
+    if type(guard) is not TensorMatches:
+        return failure
+    alike = [
+        each
+        for each in (failure, *failures)
+        if type(each.guard) is TensorMatches and each.guard.source.path == guard.source.path
+    ]
+    return max(alike, key=lambda each: [aspect in each.text for aspect in _CHECKED_LAST])
 
 
 def _allows(check: Check, failed: Any, values: Any) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 from collections.abc import Sequence
 from types import FunctionType
 from typing import TYPE_CHECKING
@@ -42,6 +43,8 @@ def _as_written(steps: list[Source], names: list[str], values: Sequence[object])
             return f"{names[-3]}[{key if key.isdecimal() else repr(key)}]"
         case [*_, "__globals__" | "__builtins__", "entry"] if key:
             return key
+        case ["entry"] if key and _is_namespace(last.base):
+            return key
         case [*_, "__kwdefaults__", "entry"] if key:
             return f"{names[-2]}.<defaults>.{key}"
         case [*_, "__defaults__", "item"]:
@@ -49,6 +52,12 @@ def _as_written(steps: list[Source], names: list[str], values: Sequence[object])
         case ["__closure__", "item", "contents"]:
             return f"{names[-3]}.<closure>{_variable(steps[0], steps[1].operand, values)}"
     return None
+
+
+def _is_namespace(source: Source | None) -> bool:
+    """Whether it is a function's globals, or the builtins, held as a constant."""
+    held = source.operand if source is not None and source.kind == "constant" else None
+    return type(held) is dict and ("__builtins__" in held or held is vars(builtins))
 
 
 def _is_module_table(key: object) -> bool:

@@ -34,6 +34,7 @@ def show(value: object) -> str:
 
 def show_call(call: Call, *leading: str) -> str:
     name = getattr(call.function, "__name__", None) or show(call.function)
+    name = "len" if name == "__len__" else name
     return f"{name}({', '.join([*leading, *map(show, call.held)])})"
 
 

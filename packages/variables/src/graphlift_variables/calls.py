@@ -69,7 +69,10 @@ def _call_c(tracer: Tracer, function: Any, args: Arguments, kwargs: Keywords) ->
     if not callable(function):
         raise tracer.error(TypeError, f"'{type_name(type(function))}' object is not callable")
     check_signature(tracer, function, args, kwargs)
-    raise Unsupported(OPAQUE_CALL, f"{describe(function)} is not written in Python")
+    name = describe(function)
+    if type(function) in _INSTANCE_METHODS and function.__name__ == "__call__" and args[0].source is not None:
+        name = f"{args[0].source.name}, a {type_name(args[0].kind)},"
+    raise Unsupported(OPAQUE_CALL, f"{name} is not written in Python")
 
 
 def _call_known(tracer: Tracer, function: Any, args: Arguments, kwargs: Keywords) -> Outcome | None:

@@ -49,11 +49,6 @@ def inductor_freezes(config: Mapping[str, Any]) -> bool:
     return bool(_setting(config, "freezing")) and not torch.is_grad_enabled()
 
 
-def draw_random_numbers_as_eager() -> None:
-    """From now on, in place of Inductor's own, faster generator."""
-    _inductor_settings().fallback_random = True
-
-
 def was_folded(weight: torch.Tensor) -> bool:
     """Whether the compilation just made froze `weight`. One that the graph writes to stays an input."""
     return all(kept is not weight for kept in TracingContext.get().params_flat or ())
@@ -90,6 +85,9 @@ def compiling(example_inputs: Sequence[Any]) -> Iterator[None]:
         with _float_symbols_ignored(fake_mode.shape_env):
             yield
         del fakes
+        # A weak reference to a tensor makes `torch.utils.swap_tensors` refuse it.
+        context.tensor_to_context.clear()
+        fake_mode.fake_tensor_converter.meta_converter.describer.lookup_tensor.clear()
 
 
 @contextlib.contextmanager
