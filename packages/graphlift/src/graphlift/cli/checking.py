@@ -14,7 +14,6 @@ import torch
 
 from graphlift.cli import comparing, copies
 from graphlift.cli.comparing import Table
-from graphlift.compat import compilers
 from graphlift.report.collecting import compiler_of, runner_of, segments_of
 from graphlift.report.text import counted
 from graphlift_interpreter.places import describe, with_caller
@@ -37,7 +36,6 @@ class Checker:
         self._caches: list[Cache] = []
         self._checking = threading.Lock()
         self._runs_eagerly = False
-        compilers.draw_random_numbers_as_eager()
 
     def watch(self, compiled: Any) -> None:
         self._caches.append(compiled.__graphlift__)

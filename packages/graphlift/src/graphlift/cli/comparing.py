@@ -78,6 +78,8 @@ def _summary(value: Any) -> Any:
 def _parts(value: Any) -> Iterator[tuple[str, object]]:
     if isinstance(value, torch.Tensor):
         yield from [(".grad", value.grad)] if value.is_leaf and value.requires_grad else []
+    elif isinstance(value, BaseException):
+        yield ".args", value.args
     elif isinstance(value, dict):
         for position, (key, item) in enumerate(dict.items(value)):
             yield f"[{key!r}]" if type(key) in _SCALARS else f"[<key {position}>]", item

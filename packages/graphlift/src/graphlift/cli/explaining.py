@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from graphlift import api
 from graphlift.cli import scripts
 from graphlift.cli.checking import Checker
-from graphlift.report import page
+from graphlift.report import Report, page
 from graphlift.report.collecting import report_of
 from graphlift_interpreter.points import Cache
 
-_NOTHING = "The script ran no compiled function. Give its model or step to torch.compile."
+_NONE_COMPILED = "Nothing to explain: the script gave nothing to torch.compile or graphlift.compile."
+_NONE_RAN = "Nothing to explain: no compiled function ran."
 
 
 def run(
@@ -26,31 +28,46 @@ def run(
     check: bool,
     tolerance: float | None,
 ) -> int:
-    caches: list[Cache] = []
+    code_of: dict[Cache, object] = {}
+    process = os.getpid()
     checker = Checker(tolerance) if check else None
 
     def watch(compiled: Any) -> None:
-        caches.append(compiled.__graphlift__)
-        caches[-1].notes_sites = html is not None
+        cache = compiled.__graphlift__
+        code_of[cache] = getattr(compiled.function, "__code__", None)
+        cache.notes_sites = html is not None
         if checker is not None:
             checker.watch(compiled)
 
-    if html or check:  # Both need to see each segment being traced.
+    if check:  # What the copies capture must not be stored.
         os.environ["GRAPHLIFT_CACHE"] = "off"
     api.watchers.append(watch)
     try:
         status = scripts.run(script, arguments)
     finally:
         api.watchers.remove(watch)
-    called = [cache for cache in caches if cache.calls()]
-    reports = [report_of([cache]) for cache in called]
+    if os.getpid() != process:  # A fork of the script has ended.
+        return status
+    called = {cache: code for cache, code in code_of.items() if cache.calls()}
+    reports = _reports(called)
     verdict = checker.verdict() if checker else None
-    for paragraph in [*map(str, reports), verdict] if reports else [_NOTHING]:
+    for paragraph in [*map(str, reports), verdict] if reports else [_NONE_RAN if code_of else _NONE_COMPILED]:
         if paragraph:
             print(f"\n{paragraph}")
     if as_json:
         data = {"reports": [report.to_dict() for report in reports], "check": verdict}
         as_json.write_text(json.dumps(data, indent=2) + "\n")
     if html:
-        html.write_text(page.render(script.name, called, verdict), encoding="utf-8", errors="replace")
+        html.write_text(page.render(script.name, list(called), verdict), encoding="utf-8", errors="replace")
     return status or int(checker is not None and checker.problem is not None)
+
+
+def _reports(code_of: Mapping[Cache, object]) -> list[Report]:
+    """Blocks that are compiled one by one, or a function that is compiled in a loop, share a report."""
+    alike: dict[object, list[Cache]] = {}
+    for cache, code in code_of.items():
+        alike.setdefault((cache.name, code), []).append(cache)
+    reports = [(report_of(caches), len(caches)) for caches in alike.values()]
+    return [
+        each if n == 1 else replace(each, name=f"{each.name} (compiled {n} times)") for each, n in reports
+    ]

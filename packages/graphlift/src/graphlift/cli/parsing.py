@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import functools
 import logging
 import math
 import os
@@ -17,11 +18,14 @@ from graphlift.cli import demo, explaining, scripts
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, and give its exit status."""
     parser = _parser()
-    options = parser.parse_args(arguments)
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    options = parser.parse_args(words)
     if options.command == "demo":
         return demo.run(options.backend)
     if options.command == "cache":
         return _cache(options.action)
+    if words[-len(options.arguments) - 1] == "--":  # argparse drops one that follows the script.
+        options.arguments.insert(0, "--")
     if options.verbose:
         _log_to_terminal(logging.INFO if options.verbose == 1 else logging.DEBUG)
     if options.command == "run":
@@ -30,6 +34,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
         parser.error("--tolerance needs --check")
     if options.check and not hasattr(os, "fork"):
         parser.error("--check copies the process with fork(), which this system does not have")
+    for name in ("html", "json", "check"):
+        if not getattr(options, name) and f"--{name}" in (
+            word.partition("=")[0] for word in options.arguments
+        ):
+            print(
+                f"graphlift: --{name} is passed to the script; graphlift's options go before it",
+                file=sys.stderr,
+            )
     return explaining.run(
         options.script, options.arguments, options.html, options.json, options.check, options.tolerance
     )
@@ -42,10 +54,10 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True)
     showing = commands.add_parser("demo", help="compile a small transformer, and compare it with eager")
     showing.add_argument("--backend", help="default: inductor, or eager where that cannot run")
-    running = commands.add_parser("run", help="run a script with torch.compile routed to graphlift")
-    explain = commands.add_parser(
-        "explain", help="run a script likewise, then list its breaks and recompiles"
-    )
+    # With abbreviations, argparse would refuse an option of the script's that begins like two of ours.
+    scripted = functools.partial(commands.add_parser, allow_abbrev=False)
+    running = scripted("run", help="run a script with torch.compile routed to graphlift")
+    explain = scripted("explain", help="run a script likewise, then list its breaks and recompiles")
     explain.add_argument("--html", metavar="FILE", type=_output, help="write the full report as one page")
     explain.add_argument("--json", metavar="FILE", type=_output, help="write the report as JSON")
     explain.add_argument("--check", action="store_true", help="compare every compiled call with eager")

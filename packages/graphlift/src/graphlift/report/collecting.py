@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -15,6 +16,8 @@ from graphlift_interpreter.exits import Go, Step
 from graphlift_interpreter.history import Break
 from graphlift_interpreter.points import Cache, Point
 from graphlift_interpreter.segments import Segment
+
+_DETAILS = 3
 
 
 def explain(compiled: object) -> Report:
@@ -61,6 +64,7 @@ def _breaks(caches: Sequence[Cache]) -> list[CountedBreak]:
     first: dict[object, Break] = {}
     counts: Counter[object] = Counter()
     seconds: dict[object, float] = defaultdict(float)
+    details: dict[object, list[str]] = defaultdict(list)
     for cache in caches:
         for key, cause in zip(cache.history.break_keys, cache.history.breaks, strict=False):
             first.setdefault(key, cause)
@@ -69,13 +73,25 @@ def _breaks(caches: Sequence[Cache]) -> list[CountedBreak]:
         for point, segment in segments_of(cache):
             if segment.cause is not None:
                 counts[segment.cause.key] += point.runs(segment)
+                details[segment.cause.key].append(segment.cause.detail)
                 following = _following(cache, segment)
                 if following is not None and following not in charged:
                     charged.add(following)
                     seconds[segment.cause.key] += sum(each.seconds for each in following.segments)
     return [
-        CountedBreak(**vars(cause), count=counts[key], seconds=seconds[key]) for key, cause in first.items()
+        CountedBreak(
+            cause.reason, _joined([cause.detail, *details[key]]), cause.stack, counts[key], seconds[key]
+        )
+        for key, cause in first.items()
     ]
+
+
+def _joined(details: Sequence[str]) -> str:
+    """One line of source can break for one reason in several calls. Numbers alone tell none apart."""
+    distinct: dict[str, str] = {}
+    for detail in details:
+        distinct.setdefault(re.sub(r"\d+", "", detail), detail)
+    return "; ".join([*distinct.values()][:_DETAILS] + ["..."] * (len(distinct) > _DETAILS))
 
 
 def _following(cache: Cache, segment: Segment) -> Point | None:

@@ -29,7 +29,7 @@ def render(report: Report) -> str:
 
 def summary(report: Report) -> str:
     if not report.calls:
-        return "not called yet"
+        return "has not run yet"
     loaded = f" and {report.loads} loaded from disk" if report.loads else ""
     return (
         f"{counted(report.calls, 'call')}, {size(report)}, "
@@ -39,6 +39,8 @@ def summary(report: Report) -> str:
 
 
 def size(report: Report) -> str:
+    if not report.graphs:
+        return "no graph"
     return f"{counted(len(report.graphs), 'graph')} with {counted(sum(report.operations), 'operation')}"
 
 

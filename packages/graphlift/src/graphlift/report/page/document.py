@@ -40,6 +40,7 @@ def render(title: str, caches: Sequence[Cache], verdict: str | None = None) -> s
 def _section(prefix: str, cache: Cache) -> Markup:
     report, placed = report_of([cache]), list(segments_of(cache))
     segments = [segment for _, segment in placed]
+    first_with_graph = next(filter(runner_of, segments), None)
     return tag(
         "section",
         tag("h2", report.name),
@@ -50,7 +51,10 @@ def _section(prefix: str, cache: Cache) -> Markup:
         tag("h3", "Where the time went"),
         _times(prefix, report, segments),
         tag("h3", "Segments"),
-        [_segment(prefix, number, *each) for number, each in enumerate(placed, 1)],
+        [
+            _segment(prefix, number, point, segment, is_open=segment is first_with_graph)
+            for number, (point, segment) in enumerate(placed, 1)
+        ],
     )
 
 
@@ -75,7 +79,7 @@ def _times(prefix: str, report: Report, segments: Sequence[Segment]) -> Markup:
     return tag("table", tag("tbody", parts), tag("tbody", each), class_="times")
 
 
-def _segment(prefix: str, number: int, point: Point, segment: Segment) -> Markup:
+def _segment(prefix: str, number: int, point: Point, segment: Segment, *, is_open: bool) -> Markup:
     start = "the call" if point.layout is ENTRY else describe(point.locations())
     end = f" to the break at {describe(segment.cause.stack)}" if segment.cause else ""
     guards, runner = segment.check.guards, runner_of(segment)
@@ -85,9 +89,7 @@ def _segment(prefix: str, number: int, point: Point, segment: Segment) -> Markup
     ]
     if runner is not None:
         graph = runner.graph
-        parts.insert(
-            0, _folded(f"Graph of {counted(len(graph.nodes), 'operation')}", draw(graph), number == 1)
-        )
+        parts.insert(0, _folded(f"Graph of {counted(len(graph.nodes), 'operation')}", draw(graph), is_open))
         parts.append(_folded("Code of the graph", tag("pre", graph.to_fx().code.strip())))
     heading = tag(
         "h4",
