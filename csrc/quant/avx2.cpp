@@ -1,4 +1,4 @@
-// AVX2 kernels. Products are taken in 16 bits by vpmaddwd: the faster vpmaddubsw saturates on large inputs.
+// AVX2 kernels. Inputs and weights are widened for vpmaddwd, since the faster vpmaddubsw needs tamed weights.
 #if defined(__x86_64__)
 #include <immintrin.h>
 
@@ -7,12 +7,12 @@
 #include <limits>
 #include <type_traits>
 
-#include "kernels.h"
+#include "tamed.h"
 
 #if defined(__clang__)
-#pragma clang attribute push(__attribute__((target("avx2"))), apply_to = function)
+#pragma clang attribute push(__attribute__((target("avx2,fma"))), apply_to = function)
 #else
-#pragma GCC target("avx2")
+#pragma GCC target("avx2,fma")
 #endif
 
 #include "elementwise.h"
@@ -31,7 +31,7 @@ struct Avx2 {
 
   static QUANT_INLINE Floats max(Floats a, Floats b) { return _mm256_max_ps(a, b); }
 
-  static QUANT_INLINE Floats add_exact(Floats a, float b, Floats c) { return a * b + c; }
+  static QUANT_INLINE Floats add_exact(Floats a, float b, Floats c) { return _mm256_fmadd_ps(a, _mm256_set1_ps(b), c); }
 
   // NaN and very negative values convert to INT_MIN, which saturates to the lowest code.
   // The four vectors come out interleaved, four lanes at a time.
@@ -68,7 +68,7 @@ struct Avx2 {
 };
 
 using Lanes = Elementwise<Avx2>;
-constexpr int kChunkSteps = 128;  // this much of a panel, with its inputs, stays in L1 across the columns
+constexpr int kChunkSteps = 48;  // this much of a panel, with its inputs, stays in L1 across the columns
 
 // Inputs are widened once for the panel's whole width, so the inner loop only broadcasts them.
 using WideInputs = int16_t[kTileRows][kChunkSteps * kStepBytes];
@@ -81,22 +81,28 @@ QUANT_INLINE void accumulate(Avx2::Ints& sum, __m256i inputs, __m256i weights) {
 
 template <int kRows>
 void multiply_chunk(const WideInputs& inputs, int steps, const int8_t* panel, int width, TileSums& sums) {
-  for (int column = 0; column < width; column += 8) {
-    Avx2::Ints pairs[kRows][2] = {};  // two partial sums for each of four columns
+  constexpr int kVectors = kRows <= 3 ? 4 : 2;
+  for (int column = 0; column < width; column += 4 * kVectors) {
+    Avx2::Ints pairs[kRows][kVectors] = {};  // two partial sums for each of four columns
     const int8_t* weights = panel + column * kStepBytes;
     for (int step = 0; step < steps; ++step, weights += width * kStepBytes) {
-      const __m256i left = _mm256_cvtepi8_epi16(Lanes::load<__m128i>(weights));
-      const __m256i right = _mm256_cvtepi8_epi16(Lanes::load<__m128i>(weights + 16));
-      QUANT_UNROLL for (int row = 0; row < kRows; ++row) {
-        const __m256i four = _mm256_set1_epi64x(Lanes::load<int64_t>(&inputs[row][step * kStepBytes]));
-        accumulate(pairs[row][0], four, left);
-        accumulate(pairs[row][1], four, right);
+      __builtin_prefetch(weights + kChunkSteps * kPanelColumns * kStepBytes);
+      QUANT_UNROLL for (int v = 0; v < kVectors; v += 2) {
+        const __m256i left = _mm256_cvtepi8_epi16(Lanes::load<__m128i>(weights + 16 * v));
+        const __m256i right = _mm256_cvtepi8_epi16(Lanes::load<__m128i>(weights + 16 * v + 16));
+        QUANT_UNROLL for (int row = 0; row < kRows; ++row) {
+          const __m256i four = _mm256_set1_epi64x(Lanes::load<int64_t>(&inputs[row][step * kStepBytes]));
+          accumulate(pairs[row][v], four, left);
+          accumulate(pairs[row][v + 1], four, right);
+        }
       }
     }
     QUANT_UNROLL for (int row = 0; row < kRows; ++row) {
-      const __m256i mixed = _mm256_hadd_epi32((__m256i)pairs[row][0], (__m256i)pairs[row][1]);
-      const Avx2::Ints ordered = (Avx2::Ints)_mm256_permute4x64_epi64(mixed, 0xD8);
-      Lanes::store(&sums[row][column], Lanes::load<Avx2::Ints>(&sums[row][column]) + ordered);
+      QUANT_UNROLL for (int v = 0; v < kVectors; v += 2) {
+        const __m256i mixed = _mm256_hadd_epi32((__m256i)pairs[row][v], (__m256i)pairs[row][v + 1]);
+        int32_t* const to = &sums[row][column + 4 * v];
+        Lanes::store(to, Lanes::load<Avx2::Ints>(to) + (Avx2::Ints)_mm256_permute4x64_epi64(mixed, 0xD8));
+      }
     }
   }
 }
@@ -123,7 +129,7 @@ void sum_tile(const Tile& tile, TileSums& sums) {
 
 }  // namespace
 
-const Kernels kAvx2 = Lanes::table("avx2", Lanes::multiply<sum_tile>);
+const Kernels kAvx2 = Lanes::table("avx2", Lanes::multiply<sum_tile>, &kAvx2Tamed);
 
 }  // namespace quant
 

@@ -15,7 +15,7 @@ std::vector<const Kernels*> runnable() {
       __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
     found.push_back(&kAvx512Vnni);
   }
-  if (__builtin_cpu_supports("avx2")) found.push_back(&kAvx2);
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) found.push_back(&kAvx2);
 #endif
   found.push_back(&kPortable);
   return found;

@@ -14,9 +14,6 @@
 namespace quant {
 namespace {
 
-#define QUANT_INLINE inline __attribute__((always_inline))
-#define QUANT_UNROLL _Pragma("GCC unroll 8")
-
 struct CodeStore {
   int zero_point;
   uint8_t lowest;  // relu is saturation at the zero point
@@ -225,47 +222,56 @@ struct Elementwise {
   };
 
   template <bool kFloat, bool kResidual, bool kGelu = false>
-  static void finish(const TileSums& sums, int rows, const Patch& patch, const Destination& to) {
+  static void finish_as(const PanelRow* sums, int rows, const Patch& where, const Destination& destination) {
     using Element = typename Finisher<kFloat, kResidual>::Element;
+    const Patch patch = where;
+    const Destination to = destination;
     Finisher<kFloat, kResidual, kGelu> finisher(to);
     for (int column = 0; column < patch.columns; column += kBlock) {
       finisher.move_to(patch, column);
       const int count = std::min(kBlock, patch.columns - column);
-      for (int row = 0; row < rows; ++row) {
-        const int64_t at = patch.offset + row * to.columns + column;
-        const uint8_t* addend = kResidual ? to.residual.codes + at : nullptr;
-        Element* out = static_cast<Element*>(to.data) + at;
-        Ints block[4];
-        QUANT_UNROLL for (int v = 0; v < 4; ++v) block[v] = load<Ints>(&sums[row][column + v * kLanes]);
-        const float row_scale = patch.row_scales ? patch.row_scales[row] : 1.0f;
-        if (count == kBlock) {
-          finisher(block, row_scale, addend, out);
-          continue;
+      const auto each_row = [&](auto is_whole) __attribute__((always_inline)) {
+        for (int64_t row = 0, at = patch.offset + column; row < rows; ++row, at += to.columns) {
+          const uint8_t* addend = kResidual ? to.residual.codes + at : nullptr;
+          Element* out = static_cast<Element*>(to.data) + at;
+          Ints block[4];
+          QUANT_UNROLL for (int v = 0; v < 4; ++v) block[v] = load<Ints>(sums[row] + column + v * kLanes);
+          const float row_scale = patch.row_scales ? patch.row_scales[row] : 1.0f;
+          if constexpr (is_whole) {
+            finisher(block, row_scale, addend, out);
+          } else {
+            uint8_t whole_addend[kBlock] = {};
+            Element whole_out[kBlock];
+            if constexpr (kResidual) std::copy_n(addend, count, whole_addend);
+            finisher(block, row_scale, whole_addend, whole_out);
+            std::copy_n(whole_out, count, out);
+          }
         }
-        uint8_t whole_addend[kBlock] = {};
-        Element whole_out[kBlock];
-        if constexpr (kResidual) std::copy_n(addend, count, whole_addend);
-        finisher(block, row_scale, whole_addend, whole_out);
-        std::copy_n(whole_out, count, out);
-      }
+      };
+      count == kBlock ? each_row(std::true_type{}) : each_row(std::false_type{});
     }
+  }
+
+  static void finish(const PanelRow* sums, int rows, const Patch& patch, const Destination& to) {
+    const auto fill = to.activation == Activation::kGelu ? finish_as<true, false, true>
+                      : to.is_float ? (to.residual.codes ? finish_as<true, true> : finish_as<true, false>)
+                                    : (to.residual.codes ? finish_as<false, true> : finish_as<false, false>);
+    fill(sums, rows, patch, to);
   }
 
   // Passes each tile's sums through memory, which suits any shape and any destination.
   template <void (*kSum)(const Tile&, TileSums&)>
   static void multiply(const Strip& first, const Destination& to) {
-    const auto fill = to.activation == Activation::kGelu ? finish<true, false, true>
-                      : to.is_float ? (to.residual.codes ? finish<true, true> : finish<true, false>)
-                                    : (to.residual.codes ? finish<false, true> : finish<false, false>);
     alignas(64) TileSums sums = {};
     for (Strip strip = first; strip.tile_count > 0; strip.skip(1, to)) {
       kSum(strip.tile, sums);
-      fill(sums, strip.tile.row_count, strip.patch, to);
+      finish(sums, strip.tile.row_count, strip.patch, to);
     }
   }
 
-  static constexpr Kernels table(const char* name, Multiply dense) {
-    return {name, dense, multiply<sum_depthwise>, quantize, quantize_row, dequantize, add, flip_bytes, keep_larger};
+  static constexpr Kernels table(const char* name, Multiply dense, const TamedKernels* tamed = nullptr) {
+    return {name, dense, multiply<sum_depthwise>, tamed, finish, quantize, quantize_row,
+            dequantize, add, flip_bytes, keep_larger};
   }
 };
 

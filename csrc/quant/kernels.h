@@ -6,6 +6,9 @@
 #include <string>
 #include <vector>
 
+#define QUANT_INLINE inline __attribute__((always_inline))
+#define QUANT_UNROLL _Pragma("GCC unroll 8")
+
 namespace quant {
 
 constexpr int kTileRows = 6;
@@ -82,13 +85,18 @@ struct Strip {
   }
 };
 
-using TileSums = int32_t[kTileRows][kPanelColumns];
+using PanelRow = int32_t[kPanelColumns];
+using TileSums = PanelRow[kTileRows];
 using Multiply = void (*)(const Strip&, const Destination&);
+
+struct TamedKernels;
 
 struct Kernels {
   const char* name;
   Multiply multiply;
   Multiply multiply_depthwise;
+  const TamedKernels* tamed;  // null unless they are faster than `multiply`
+  void (*finish)(const PanelRow* sums, int rows, const Patch&, const Destination&);
   void (*quantize)(const float* x, int64_t count, float inverse_scale, Grid, uint8_t* out);
   float (*quantize_row)(const float* x, int64_t count, uint8_t* out);  // returns the row's scale
   void (*dequantize)(Term, int64_t count, float* out);

@@ -8,6 +8,7 @@
 #include <tuple>
 
 #include "ops.h"
+#include "tamed.h"
 
 namespace py = pybind11;
 using namespace quant;
@@ -18,7 +19,7 @@ using Address = uintptr_t;
 using GridArg = std::pair<int, bool>;                               // zero point, is signed
 using CodingArg = std::tuple<int, bool, float>;                     // the same, and a term's ratio
 using LayoutArg = std::array<int64_t, 6>;                           // the fields of WeightLayout
-using WeightsArg = std::tuple<LayoutArg, Address, Address, Address, Address>;  // the fields of Weights
+using WeightsArg = std::tuple<LayoutArg, Address, Address, Address, Address, Address>;  // the fields of Weights
 using AxisArg = std::array<int64_t, 6>;                             // the fields of Axis
 using WindowArg = std::tuple<int64_t, int64_t, AxisArg, AxisArg>;   // the fields of Window
 
@@ -37,8 +38,8 @@ Term to_term(Address codes, const CodingArg& coding) {
 WeightLayout to_layout(const LayoutArg& f) { return {f[0], f[1], f[2], f[3], f[4], f[5]}; }
 
 Weights to_weights(const WeightsArg& weights) {
-  const auto& [layout, packed, scale, bias, sums] = weights;
-  return {to_layout(layout), at<int8_t>(packed), at<float>(scale), at<float>(bias), at<int32_t>(sums)};
+  const auto& [layout, packed, tamed, scale, bias, sums] = weights;
+  return {to_layout(layout), at<int8_t>(packed), at<int8_t>(tamed), at<float>(scale), at<float>(bias), at<int32_t>(sums)};
 }
 
 Axis to_axis(const AxisArg& f) { return {f[0], f[1], f[2], f[3], f[4], f[5]}; }
@@ -76,6 +77,15 @@ PYBIND11_MODULE(_native, module) {
       "pack",
       [](const LayoutArg& layout, Address weight, Address packed) {
         pack(to_layout(layout), at<int8_t>(weight), at<int8_t>(packed));
+      },
+      without_gil);
+
+  module.def("wants_tamed", [] { return active_kernels().tamed != nullptr; });
+  module.def("tamed_bytes", [](const LayoutArg& layout) { return TamedLayout{to_layout(layout)}.packed_bytes(); });
+  module.def(
+      "pack_tamed",
+      [](const LayoutArg& layout, Address weight, Address packed) {
+        return pack_tamed({to_layout(layout)}, at<int8_t>(weight), at<int8_t>(packed));
       },
       without_gil);
 

@@ -1,5 +1,7 @@
 #include "product.h"
 
+#include "tamed.h"
+
 namespace quant {
 namespace {
 
@@ -10,6 +12,10 @@ constexpr int64_t kResidentWeightBytes = 320 << 10;
 constexpr int64_t kResidentSweepRows = 8 * kTileRows;
 // With fewer rows than this, a thread spends longer fetching weights than multiplying them.
 constexpr int64_t kRowsWorthAllWeights = 64;
+// With fewer rows than this, the excess costs more than taming saves.
+constexpr int64_t kRowsWorthTaming = 3;
+// Tamed weights meet one group of rows at a time, so a larger block would only push them out of L2.
+constexpr int64_t kTamedBlockBytes = 48 << 10;
 constexpr int64_t kProductsPerThread = 400'000;
 
 struct alignas(64) PanelConstants {
@@ -27,23 +33,19 @@ class Task {
   void run(Range rows, Range panels, Rescale rescale) {
     if (rows.size() == 0 || panels.size() == 0) return;
     prepare(panels, rescale);
-    const bool resident = panels.size() * kPanelColumns * weights_.layout.column_bytes() <= kResidentWeightBytes;
-    const int64_t block_rows = std::max(4 * int64_t{kTileRows}, kBlockBytes / (source_.bytes_per_row + 8));
+    const bool tamed = kernels_.tamed && weights_.tamed && rows.size() >= kRowsWorthTaming;
+    const int64_t fitting = (tamed ? kTamedBlockBytes : kBlockBytes) / (source_.bytes_per_row + 8);
+    const int64_t block_rows = tamed ? round_up(fitting + 1, kGroupRows) : std::max(4 * int64_t{kTileRows}, fitting);
     const int64_t blocks = ceil_div(rows.size(), block_rows);
     for (int64_t index = 0; index < blocks; ++index) {
-      const Range block = rows.part(index, blocks, kTileRows);
+      const Range block = rows.part(index, blocks, tamed ? kGroupRows : kTileRows);
       staged_.starts.resize(block.size());
       staged_.scales.clear();
       source_.stage(kernels_, block, staged_);
-      const int64_t sweeps = resident ? ceil_div(block.size(), kResidentSweepRows) : 1;
-      for (int64_t sweep = 0; sweep < sweeps; ++sweep) {
-        const bool cold = !resident || (index == 0 && sweep == 0);
-        for (int64_t panel = 0; panel < panels.size(); ++panel) {
-          const bool last = panel + 1 == panels.size();
-          const bool fetch = cold && (!last || (!resident && index + 1 < blocks));
-          multiply_panel(block, block.part(sweep, sweeps, kTileRows), constants_[panel],
-                         fetch ? &constants_[last ? 0 : panel + 1].panel : nullptr);
-        }
+      if (tamed) {
+        multiply_groups(block, panels.size());
+      } else {
+        multiply_tiles(block, panels.size(), index == 0, index + 1 == blocks);
       }
     }
   }
@@ -52,6 +54,7 @@ class Task {
   struct Buffers {
     StagedRows staged;
     std::vector<PanelConstants> constants;
+    Scratch by_row, by_input;
   };
 
   static Buffers& thread_buffers() {
@@ -75,6 +78,58 @@ class Task {
     }
   }
 
+  Patch patch_at(Range block, int64_t row, const PanelConstants& constants) const {
+    return {row * destination_.columns + constants.panel.first_column, constants.panel.columns, constants.multiplier,
+            constants.bias, staged_.scales.empty() ? nullptr : &staged_.scales[row - block.begin]};
+  }
+
+  // These lines lie a row apart, where the processor does not look for them by itself.
+  __attribute__((always_inline)) void prefetch_patch(const Patch& patch, int rows) const {
+    const int element = destination_.is_float ? sizeof(float) : 1;
+    for (int64_t row = 0, at = patch.offset; row < rows; ++row, at += destination_.columns) {
+      const char* out = static_cast<const char*>(destination_.data) + at * element;
+      for (int line = 0; line < element; ++line) __builtin_prefetch(out + 64 * line, 1, 2);
+      if (destination_.residual.codes) __builtin_prefetch(destination_.residual.codes + at, 0, 2);
+    }
+  }
+
+  void multiply_groups(Range block, int64_t panels) {
+    const TamedLayout layout{weights_.layout};
+    const auto dense = [&](int64_t panel) {
+      return weights_.tamed + constants_[panel % panels].panel.first_column * layout.column_bytes();
+    };
+    RowGroup group{0, layout.depth(), thread_buffers().by_row(kGroupRows * layout.depth()),
+                   thread_buffers().by_input(kGroupRows * TamedLayout::kDeepest)};
+    alignas(64) PanelRow sums[kGroupRows] = {};
+    for (int64_t row = block.begin; row < block.end; row += kGroupRows) {
+      group.row_count = std::min<int64_t>(kGroupRows, block.end - row);
+      kernels_.tamed->arrange(&staged_.starts[row - block.begin], source_.segments, layout.plain.segment_bytes(), group);
+      for (int64_t panel = 0; panel < panels; ++panel) {
+        const PanelConstants& constants = constants_[panel];
+        const int width = constants.panel.width;
+        const int64_t excess_room = width * layout.excess_per_column();
+        const Patch patch = patch_at(block, row, constants);
+        prefetch_patch(patch, group.row_count);
+        kernels_.tamed->sum(group, {dense(panel), width, excess_room, constants.start, dense(panel + 1)}, sums);
+        kernels_.finish(sums, group.row_count, patch, destination_);
+      }
+    }
+  }
+
+  void multiply_tiles(Range block, int64_t panels, bool first_block, bool last_block) {
+    const bool resident = panels * kPanelColumns * weights_.layout.column_bytes() <= kResidentWeightBytes;
+    const int64_t sweeps = resident ? ceil_div(block.size(), kResidentSweepRows) : 1;
+    for (int64_t sweep = 0; sweep < sweeps; ++sweep) {
+      const bool cold = !resident || (first_block && sweep == 0);
+      for (int64_t panel = 0; panel < panels; ++panel) {
+        const bool last = panel + 1 == panels;
+        const bool fetch = cold && (!last || (!resident && !last_block));
+        multiply_panel(block, block.part(sweep, sweeps, kTileRows), constants_[panel],
+                       fetch ? &constants_[last ? 0 : panel + 1].panel : nullptr);
+      }
+    }
+  }
+
   // Each tile also prefetches its share of the next panel, so weights come from memory behind the arithmetic.
   void multiply_panel(Range block, Range rows, const PanelConstants& constants, const Panel* next) {
     const WeightLayout& layout = weights_.layout;
@@ -82,11 +137,10 @@ class Task {
     const int64_t tiles = ceil_div(rows.size(), kTileRows);
     const int64_t even_rows = rows.size() / tiles, longer_tiles = rows.size() % tiles;
     const auto multiply = layout.depthwise() ? kernels_.multiply_depthwise : kernels_.multiply;
-    const int64_t staged_row = rows.begin - block.begin;
 
     Strip strip;
     Tile& tile = strip.tile;
-    tile.rows = &staged_.starts[staged_row];
+    tile.rows = &staged_.starts[rows.begin - block.begin];
     tile.first_input = panel.first_input;
     tile.segments = source_.segments.data();
     tile.segment_count = source_.segments.size();
@@ -96,8 +150,7 @@ class Task {
     tile.start = constants.start;
     tile.prefetch = next ? weights_.packed + next->offset : tile.panel;
     tile.prefetch_stride = next ? std::min<int64_t>(128, ceil_div(next->width * kStepBytes, tiles)) : 0;
-    strip.patch = {rows.begin * destination_.columns + panel.first_column, panel.columns, constants.multiplier,
-                   constants.bias, staged_.scales.empty() ? nullptr : &staged_.scales[staged_row]};
+    strip.patch = patch_at(block, rows.begin, constants);
 
     // Rows are dealt evenly, since a last tile of one or two would wait on its own sums.
     for (const bool longer : {true, false}) {

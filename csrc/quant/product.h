@@ -6,19 +6,23 @@
 
 namespace quant {
 
-// A block of rows as tiles read them: unsigned codes, readable up to a whole step past each segment.
-struct StagedRows {
-  std::vector<const uint8_t*> starts;
-  std::vector<float> scales;  // empty unless each row has its own
-
-  // Aligned space that lasts until the next call, with slack for reads past the end.
-  uint8_t* scratch(int64_t bytes) {
+// Aligned space that lasts until the next call, with slack for reads past the end.
+class Scratch {
+ public:
+  uint8_t* operator()(int64_t bytes) {
     if (int64_t(storage_.size()) < bytes + 192) storage_.resize(bytes + 192);
     return storage_.data() + (-reinterpret_cast<uintptr_t>(storage_.data()) & 63);
   }
 
  private:
   std::vector<uint8_t> storage_;
+};
+
+// A block of rows as tiles read them: unsigned codes, readable up to a whole step past each segment.
+struct StagedRows {
+  std::vector<const uint8_t*> starts;
+  std::vector<float> scales;  // empty unless each row has its own
+  Scratch scratch;
 };
 
 class RowSource {

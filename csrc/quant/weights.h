@@ -45,6 +45,7 @@ struct WeightLayout {
 struct Weights {
   WeightLayout layout;
   const int8_t* packed;
+  const int8_t* tamed;  // null if the weight has no such copy
   const float* scale;
   const float* bias;
   const int32_t* sums;  // of each output channel's weights

@@ -26,11 +26,12 @@ class Layer:
     geometry: tuple = ()
 
     @classmethod
-    def random(cls, *shape, geometry=(), per_channel=True, bias=True):
+    def random(cls, *shape, geometry=(), per_channel=True, bias=True, uniform=False):
         """Scaled so that most results fit an output's codes and a few saturate."""
         depth = max(1, torch.Size(shape[1:]).numel())
-        scales = (torch.rand(shape[0] if per_channel else 1) + 0.5) / (80 * depth**0.5)
-        return cls(codes(shape), scales, torch.randn(shape[0]) if bias else None, geometry)
+        values = codes(shape) if uniform else (torch.randn(shape) * 40).clamp(-128, 127).to(torch.int8)
+        scales = (torch.rand(shape[0] if per_channel else 1) + 0.5) / (45 * depth**0.5)
+        return cls(values, scales, torch.randn(shape[0]) if bias else None, geometry)
 
     def pack(self, device="cpu"):
         pack = gq.pack_linear if self.codes.dim() == 2 else gq.pack_conv2d

@@ -41,7 +41,8 @@ def on_each_set(call):
 
 
 def check(case):
-    first, *others = on_each_set(case.bind())
+    """A weight may be packed under one set and used under another."""
+    first, *others = (result for call in on_each_set(case.bind) for result in on_each_set(call))
     case.check(first)
     for other in others:
         torch.testing.assert_close(other, first, atol=0, rtol=0, equal_nan=True)
@@ -61,9 +62,9 @@ def test_elementwise_ops(shape, a, b, out, relu):
 
 
 @examples
-@given(st.integers(0, 20), widths, widths, params, st.none() | params, st.booleans(), st.booleans())
-def test_linear(rows, inputs, outputs, x, out, relu, per_channel):
-    check(cases.linear((rows, inputs), outputs, x, out, relu, per_channel=per_channel))
+@given(st.integers(0, 70), widths, widths, params, st.none() | params, *[st.booleans()] * 3)
+def test_linear(rows, inputs, outputs, x, out, relu, per_channel, uniform):
+    check(cases.linear((rows, inputs), outputs, x, out, relu, per_channel=per_channel, uniform=uniform))
 
 
 @examples
@@ -133,6 +134,43 @@ def test_the_largest_sums_are_exact():
     case = cases.extreme_linear(MAX_DEPTH, None)
     check(case)
     assert case.expected()[0, 0] == -255 * 128 * MAX_DEPTH
+
+
+needs_avx2 = pytest.mark.skipif("avx2" not in _native.supported_kernels(), reason="needs AVX2")
+
+
+def packed_for_avx2(layer):
+    return on_each_set(layer.pack)[_native.supported_kernels().index("avx2")]
+
+
+@needs_avx2
+@pytest.mark.parametrize("depth", [1024, 16384])
+def test_taming_is_exact_for_the_largest_inputs_and_every_four_weights(depth):
+    edges = torch.tensor([-128, -127, -65, -64, -1, 0, 1, 64, 65, 127], dtype=torch.int8)
+    fours = torch.cartesian_prod(edges, edges, edges, edges).reshape(-1, 40, 2, 2)[:: depth // 1024]
+    # Two of the four lie in each of two steps. They go last, where the excess has its highest indices.
+    octets = F.pad(fours, (0, 2)).reshape(-1, 160)
+    layer = Layer(F.pad(octets, (depth - 160, 0)), torch.ones(1), None)
+    layer.codes = torch.stack([layer.codes, layer.codes * 0], 1).flatten(0, 1)  # leaves room for the excess
+    assert packed_for_avx2(layer).tamed_offset
+    x = torch.cat([torch.full((4, depth), 255, dtype=torch.uint8), cases.codes((5, depth), torch.uint8)])
+    check(Case("linear", x, gq.QParams(1.0, 0, torch.uint8), layer, None))
+
+
+@needs_avx2
+def test_only_weights_with_a_small_excess_get_a_second_copy():
+    assert packed_for_avx2(Layer.random(70, 256)).tamed_offset
+    assert packed_for_avx2(Layer.random(64, 3, 7, 7)).tamed_offset
+    assert not packed_for_avx2(Layer.random(70, 256, uniform=True)).tamed_offset
+    assert not packed_for_avx2(Layer.random(2, 16385)).tamed_offset
+
+
+@needs_avx2
+def test_a_corrupt_packed_weight_is_never_followed_out_of_bounds():
+    weight, x = packed_for_avx2(Layer.random(70, 64)), cases.codes((40, 64))
+    weight.data.fill_(-1)  # every count, input and column is as large as it can be
+    for result in on_each_set(lambda: gq.linear(x, SIGNED, weight, None)):
+        assert result.isfinite().all()
 
 
 def test_rounding_is_half_to_even_and_saturates():

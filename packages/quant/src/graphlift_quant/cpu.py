@@ -49,8 +49,10 @@ def _coding(params: QParams, ratio: float) -> tuple[int, bool, float]:
     return params.zero_point, params.dtype is torch.int8, ratio
 
 
-def _weights(w: PackedWeight) -> tuple[Sequence[int], int, int, int, int]:
-    return w.layout, w.data.data_ptr(), w.scales.data_ptr(), w.bias.data_ptr(), w.sums.data_ptr()
+def _weights(w: PackedWeight) -> tuple[Sequence[int], int, int, int, int, int]:
+    data = w.data.data_ptr()
+    tamed = data + w.tamed_offset if w.tamed_offset else 0
+    return w.layout, data, tamed, w.scales.data_ptr(), w.bias.data_ptr(), w.sums.data_ptr()
 
 
 def _window(
@@ -66,7 +68,11 @@ def _window(
 def pack(codes: Tensor, geometry: Geometry) -> Tensor:
     layout = native_layout(tuple(codes.shape), geometry)
     source = codes.movedim(1, -1).contiguous()
-    data = codes.new_empty(_native.packed_bytes(layout))
+    plain = _native.packed_bytes(layout)
+    tamed = _native.tamed_bytes(layout) if _native.wants_tamed() else 0
+    data = codes.new_empty(plain + tamed)
+    if tamed and not _native.pack_tamed(layout, source.data_ptr(), data.data_ptr() + plain):
+        data = codes.new_empty(plain)
     _native.pack(layout, source.data_ptr(), data.data_ptr())
     return data
 

@@ -48,13 +48,18 @@ class PackedWeight:
     shape: tuple[int, ...]
     geometry: Geometry
     layout: tuple[int, ...] = field(init=False)
+    tamed_offset: int = field(init=False)  # of the second copy that AVX2 kernels read, or 0 if there is none
 
     def __post_init__(self) -> None:
         check_weight_shape(self.shape, self.geometry)
         object.__setattr__(self, "layout", native_layout(self.shape, self.geometry))
         outputs, inputs, *taps = self.shape
+        object.__setattr__(self, "tamed_offset", 0)
         if self.data.is_cpu:
             size = _native.packed_bytes(self.layout)
+            if self.data.numel() > size:
+                object.__setattr__(self, "tamed_offset", size)
+                size += _native.tamed_bytes(self.layout)
         else:
             size = outputs * cudnn_depth(inputs) * math.prod(taps)
         for name, tensor, dtype, length in (
