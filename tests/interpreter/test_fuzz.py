@@ -76,4 +76,4 @@ def test_a_faulty_capturer_is_caught_and_the_program_shrinks(fault):
         return properties.same_as_cpython(program, lambda main: (fault(main), list)).difference is not None
 
     assert fails(APPENDS)
-    assert "unused" not in shrink(APPENDS, fails).source
+    assert "1 + 2" not in shrink(APPENDS, fails).source

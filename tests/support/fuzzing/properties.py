@@ -53,6 +53,11 @@ def same_after_a_change(program, capture=capture_python):
     return _compare(program, capture, ("fresh", "call", "fresh", "change", "call", "call", "change", "call"))
 
 
+def same_when_changed_first(program, capture=capture_python):
+    """The change comes before any call, so it is for what another process has captured to notice."""
+    return _compare(program, capture, ("fresh", "change", "call", "call"))
+
+
 def same_with_a_break(program, instruction, capture=capture_python):
     return _compare(program, functools.partial(capture, break_at=instruction), ("fresh", "call"))
 
@@ -109,7 +114,8 @@ def _run(program, code, capture, steps):
             with contextlib.redirect_stdout(None):
                 arguments = module["change"](*arguments)
         else:
-            library.log.clear()
+            while library.log:  # An entry may hold a generator, which writes another as it is closed.
+                library.log.clear()
             own = {name: value for name, value in module.items() if len(name) <= 2}
             drains = steps[position + 1 : position + 2] in ((), ("fresh",))
             seen[f"step {position}"] = observed = observe(main, arguments, (library.log, own), drains)

@@ -13,6 +13,7 @@ import inspect
 import itertools
 import math
 import operator
+import os
 import random
 import re
 import sys
@@ -438,7 +439,8 @@ SHOWN = pool("""
     cyclic(OrderedDict(a=1), lambda d, v: d.update(b=v)); defaultdict(list, a=[1])
     cyclic(defaultdict(), lambda d, v: d.update(b=v)); SimpleNamespace(a=1, b=[])
     cyclic(SimpleNamespace(), lambda n, v: setattr(n, 'a', v)); {1: 2}.keys(); {1: 2}.values()
-    {1: []}.items(); OrderedDict(a=1).keys(); [[1]] * 2; [defaultdict(int)]
+    {1: []}.items(); OrderedDict(a=1).keys(); [[1]] * 2; [defaultdict(int)]; sub(deque, [1], 2); spy(deque, [1])
+    sub(OrderedDict); sub(OrderedDict, {1: 2}); sub(defaultdict, list); sub(SimpleNamespace)
 """)
 for base in (
     list,
@@ -461,7 +463,8 @@ REDUCED = pool("""
     spy(dict, {1: 2}); make(getstate=5); make(reduce=1); make(getnewargs=(1,)); make(getnewargs=1)
     make(getnewargs_ex=((1,), {'a': 2})); make(getnewargs_ex=1); make(getnewargs_ex=())
     make(getnewargs_ex=(1, {})); make(getnewargs_ex=((), 1)); OrderedDict(a=1); spy(OrderedDict, {1: 2}); {1}
-    spy(frozenset, [1]); deque([1]); deque([1], 2); SimpleNamespace(a=1); sub(int, 1); iter([])
+    spy(frozenset, [1]); deque([1]); deque([1], 2); SimpleNamespace(a=1); sub(int, 1); sub(str, 'a')
+    sub(float, 2); sub(bytes, b'a'); iter([])
 """)
 cases(object.__reduce_ex__, REDUCED, pool("2; 4; 1"))
 cases(object.__getstate__, REDUCED)
@@ -499,8 +502,10 @@ cases(BISECTIONS, ["[3, 2, 1]"], ["2"], ["key=logged(operator.neg)"])
 cases(methods([slice], RELATIONS), ["slice(1, Item(2))"], pool("slice(1, Item(2)); slice(1, Item(3)); 1"))
 cases(weakref.ref.__hash__, ["weakref.ref(Item)"])
 cases(weakref.ref.__eq__, *[pool("weakref.ref(Item); weakref.ref(Item(1)); weakref.ref(Source, id)")] * 2)
-cases(deque.__add__, ["deque([1, 2], 3)"], pool("deque([3, 4]); [1]; spy(deque, [5])"))
-cases([deque.__mul__, deque.__rmul__], ["deque([1, 2], 3)"], pool("0; 2; 1.0"))
+DEQUES = pool("deque([1, 2], 3); sub(deque, [1]); spy(deque, [1], 2)")
+cases(deque.__add__, DEQUES, pool("deque([3, 4]); [1]; spy(deque, [5])"))
+cases([deque.copy, deque.__copy__], DEQUES)
+cases([deque.__mul__, deque.__rmul__], DEQUES, pool("0; 2; 1.0"))
 cases(
     str.__mod__,
     pool("'%s'; '%-9r|%d%%'; '%a %5.1f'; '%(a)s'; '%'; 'a'; '%*d'"),
@@ -508,9 +513,33 @@ cases(
 )
 cases(
     str.format,
-    pool("'{}'; '{1!r:>9}{0}{{'; '{a:x}'; '{}{0}'; '{0.value}'; '{'; '{!z}'; '{:{}}'"),
-    pool("Item(1); Item(1), 'b'; a=make(format='made'); make(format=1); 1, 2"),
+    TEMPLATES := pool("""
+        '{}'; '{1!r:>9}{0}{{'; '{a:x}'; '{}{0}'; '{0.value}'; '{'; '{!z}'; '{:{}}'; '{.value}{}'; '{0[0]}'
+        '{a[b]}'; '{0.}'; '{:{:{}}}'; '{0!s:{a}}'; '{a}{b}'
+    """),
+    pool("Item(1); Item(1), 'b'; a=make(format='made'); make(format=1); 1, 2; [3], a=5; a=Mapping()"),
 )
+cases(str.format_map, TEMPLATES, pool("Mapping(); {'a': Item(1)}; defaultdict(list); 1"))
+for base, value in [(int, "5"), (float, "2.5"), (str, "'a'")]:
+    made = [f"sub({base.__name__}, {value})", f"make({base.__name__}, {value}, str='own')"]
+    cases(base.__format__, made, pool("''; '>4'; 'd'; 'q'"))
+cases([list.__add__], ["[1]"], pool("(1,); Item(1)"))
+cases([tuple.__add__], ["(1,)"], pool("[1]; None"))
+cases([str.__add__], ["'a'"], pool("1; b'a'"))
+cases([slice.__repr__, slice.__reduce__], pool("slice(1); slice(Item(1), [], 'a')"))
+cases(types.MappingProxyType.__repr__, pool("types.MappingProxyType(OrderedDict(a=Item(1)))"))
+cases(OSError.__str__, pool("OSError(); OSError('a'); FileNotFoundError(Item(1)); OSError(2, 'a')"))
+cases(ImportError.__str__, pool("ImportError(); ImportError('a'); ImportError(1); ImportError('a', 'b')"))
+cases(os.fspath, pool("'a'; sub(bytes, b'a'); make(fspath='a'); make(fspath=1); make(fspath=...); 1"))
+cases(bytes, pool("make(bytes=b'a'); make(bytes='a'); sub(bytes, b'a'); make()"))
+CONVERTED = pool("make(index=1); make(float=0.5); make(float=1); sub(int, 1); sub(float, 0.5); 'a'; True")
+for function in [hex, oct, bin, range, *vars(math).values()]:
+    if callable(function):
+        cases(function, CONVERTED, optional("make(index=2); make(float=KeyError)"))
+LISTED = pool("Item(1); Slotted(a=1, z=2); 1; make(dir=['b', 'a']); make(dir=1); Item; math; Point")
+cases([dir, object.__dir__], LISTED)
+cases(vars(type)["__dir__"], pool("Item; Point; int"))
+cases(types.ModuleType.__dir__, pool("math; collections"))
 
 # Classes that Python code cannot usefully call; their stand-ins are reached through other polyfills.
 INDIRECT = {"iterator", "callable_iterator", "KeyWrapper", "_grouper", "_tee"}

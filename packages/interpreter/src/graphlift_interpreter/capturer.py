@@ -28,6 +28,11 @@ class Compiled(Entry):
     __qualname__: str
     __recipe__: Callable[..., Any]
 
+    # With these, `inspect` can tell a generator function or a coroutine function.
+    __code__ = property(lambda self: self.function.__code__)
+    __defaults__ = property(lambda self: self.function.__defaults__)
+    __kwdefaults__ = property(lambda self: self.function.__kwdefaults__)
+
     def __copy__(self) -> Compiled:
         return self
 

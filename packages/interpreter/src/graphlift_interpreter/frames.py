@@ -112,6 +112,7 @@ class Frame:
         "headers",
         "instructions",
         "is_resumable",
+        "looking_up",
         "loops",
         "namespace",
         "pc",
@@ -140,6 +141,8 @@ class Frame:
         self.signals_end = False
         """Whether that generator's end gives EXHAUSTED, not StopIteration."""
         self.is_resumable = type(scope) is Scope
+        self.looking_up: tuple[Variable, str] | None = None
+        """The object and the name, if it was called to find an attribute."""
         self.loops: dict[int, list[int]] | None = None
         """For each loop header jumped back to: the step of the first jump, and how many there were."""
         self.headers: dict[int, bool] | None = None

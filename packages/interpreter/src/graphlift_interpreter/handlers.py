@@ -194,9 +194,12 @@ def _is(machine: Machine, frame: Frame, expected: bool) -> None:
 
 @_handles(Op.LOAD_ATTR)
 def _load_attr(machine: Machine, frame: Frame, name: str) -> None:
-    outcome = get_attribute(machine, frame.stack.pop(), name)
+    obj = frame.stack.pop()
+    outcome = get_attribute(machine, obj, name)
     if isinstance(outcome, Call):
         machine.invoke(outcome.function, outcome.args, outcome.kwargs)
+        if machine.frame is not frame:
+            machine.frame.looking_up = obj, name
     else:
         frame.stack.append(outcome)
 

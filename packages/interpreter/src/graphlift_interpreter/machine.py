@@ -24,7 +24,7 @@ from graphlift_variables import Rules
 from graphlift_variables.base import FINISHED, Call, Lazy, Raised, Variable
 from graphlift_variables.calls import call
 from graphlift_variables.errors import OPAQUE_CALL, TOO_LARGE, UNMODELLED, UNROLL_LIMIT, Declined, Unsupported
-from graphlift_variables.exceptions import CAUSE, CONTEXT, new_error
+from graphlift_variables.exceptions import CAUSE, CONTEXT, name_missing_attribute, new_error
 from graphlift_variables.functions import CLOSURE, GLOBALS, Function, bind, binding_error
 from graphlift_variables.heap import Heap
 from graphlift_variables.polyfills import REAL_CLASSES
@@ -67,6 +67,8 @@ class Machine(Heap):
         self._last_work = (0, 0)
         """A recent step, and how many array operations there were then and have been since."""
         self.deepest = 0
+        self._furthest = 0
+        """The last step of any atomic call. Counting goes back to where such a call began."""
         self.generators: weakref.WeakValueDictionary[int, Generator] = weakref.WeakValueDictionary()
         self.unnamed: set[Source] = set()
         """The sequences of arguments whose items are to be called after the parameters that they fill."""
@@ -282,6 +284,8 @@ class Machine(Heap):
                 raise Ended(raised, raised=True)
             generator = self.leave()
             frame.slots = frame.stack = []
+            if frame.looking_up is not None:
+                name_missing_attribute(raised.force(), *frame.looking_up)  # type: ignore[arg-type]
             if generator is not None:
                 generator.finish()
                 if derives(self, raised.kind, StopIteration):
@@ -333,9 +337,22 @@ class Machine(Heap):
             raise Unsupported(TOO_LARGE, "a call that has to be traced whole is too long") from None
         finally:
             del self.frames[outer:]
+            self._furthest = max(self._furthest, self.steps)
             self.frame, self.steps, self.stop_at = self.frames[-1], steps, stop_at
             self._last_work, self._alarm = last_work, 0
         raise AssertionError("run only ends by raising")
+
+    def call_sealed(self, function: Variable, *args: Variable) -> Variable:
+        """An atomic call that may change only the objects that it makes itself."""
+        steps, sealed_at, effects = self.steps, self.sealed_at, len(self.journal)
+        self.steps = self.sealed_at = max(steps, self._furthest) + 1
+        try:
+            result = self.call_atomic(function, *args)
+        finally:
+            self.steps, self.sealed_at = steps, sealed_at
+        if len(self.journal) != effects:
+            raise Unsupported(UNMODELLED, "a call that may have no effects has one, such as output")
+        return result
 
     def module_name(self) -> Variable:
         name: Variable | None = next(

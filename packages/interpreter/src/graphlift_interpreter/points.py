@@ -199,6 +199,8 @@ class Point:
         segment = settings.store.load(self, values) if settings.store else None
         if segment is None:
             segment = self._trace(values)
+            if segment.check(values) is None:  # Asking an abstract class a question can fill in its caches.
+                segment = self._trace(values)
         else:
             why = None
         segment.seconds = time.perf_counter() - started

@@ -19,6 +19,7 @@ from graphlift_variables.base import NONE, Call, Constant, Outcome, Raised, Trac
 from graphlift_variables.calls import call
 from graphlift_variables.classes import Class, Module, is_fixed
 from graphlift_variables.errors import RAISES, UNMODELLED, Unsupported
+from graphlift_variables.exceptions import name_missing_attribute
 from graphlift_variables.functions import Function
 from graphlift_variables.instances import Instance, Method
 from graphlift_variables.polyfills import REAL_CLASSES
@@ -220,9 +221,7 @@ def missing_attribute(tracer: Tracer, obj: Variable, name: str) -> Exception:
     else:
         subject = f"'{type_name(REAL_CLASSES.get(obj.kind, obj.kind))}' object"
     raised = tracer.error(AttributeError, f"{subject} has no attribute '{name}'")
-    error: Any = raised.exception
-    error.set_field(AttributeError.__dict__["name"], Constant(name))
-    error.set_field(AttributeError.__dict__["obj"], obj)
+    name_missing_attribute(raised.exception, obj, name)  # type: ignore[arg-type]
     return raised
 
 
@@ -242,19 +241,23 @@ def store_generic(tracer: Tracer, obj: Variable, name: str, value: Variable | No
     if namespace is None or (value is None and namespace.get(name) is None):
         raise _refusal_to_store(tracer, obj, name, value is None, found is not None)
     if type(obj) is Class:
-        namespace.store(name, value)
         if name.startswith("__"):
             tracer.state.setdefault(SPECIAL_METHODS_CHANGED, set()).add(id(obj.real))
-        tracer.class_changed(obj)
-        if value is None:
-            tracer.write(type.__delattr__, obj, Constant(name))
-        else:
-            tracer.write(type.__setattr__, obj, Constant(name), value)
+        store_in_class(tracer, obj, name, value)
     elif value is None:
         namespace.delete(name)
     else:
         namespace.set(name, value)
     return NONE
+
+
+def store_in_class(tracer: Tracer, cls: Class, name: str, value: Variable | None) -> None:
+    cls.namespace().store(name, value)
+    tracer.class_changed(cls)
+    if value is None:
+        tracer.write(type.__delattr__, cls, Constant(name))
+    else:
+        tracer.write(type.__setattr__, cls, Constant(name), value)
 
 
 def _refusal_to_store(tracer: Tracer, obj: Variable, name: str, deletes: bool, in_class: bool) -> Exception:

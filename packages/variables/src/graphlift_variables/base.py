@@ -217,6 +217,9 @@ class Tracer(Protocol):
     def write(self, function: Callable[..., object], target: Variable, *args: Variable) -> None:
         """Replay `function(target, *args)` after the graph, if the target existed before."""
 
+    def before_writing(self, target: Variable) -> None:
+        """Called in place of `write` for a new object. It breaks the graph where effects are not allowed."""
+
     def is_written(self, variable: Variable) -> bool: ...
 
     def tell_apart(self, variable: Variable) -> None:

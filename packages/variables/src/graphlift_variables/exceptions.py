@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from graphlift_effects import Emitter
-from graphlift_variables.base import FALSE, NONE, TRUE, Tracer, Variable
+from graphlift_variables.base import FALSE, NONE, TRUE, Constant, Tracer, Variable
 from graphlift_variables.classes import is_fixed
 from graphlift_variables.errors import UNMODELLED, Unsupported
 from graphlift_variables.instances import Instance
@@ -56,6 +56,16 @@ class Error(Instance):
         for owner, name in _FIRST_ARGUMENT.items():
             if issubclass(base, owner) and args and (len(args) == 1 or owner is StopIteration):
                 self.set_field(owner.__dict__[name], args[0])
+
+
+def name_missing_attribute(error: Error, obj: Variable, name: str) -> None:
+    """Tell an AttributeError what was looked up, unless it knows; as PyObject_GetAttr does it."""
+    fields = [vars(AttributeError)[each] for each in KEYWORD_FIELDS[AttributeError]]
+    if issubclass(error.kind, AttributeError) and all(
+        (error.field(field) or NONE).is_singleton(None) for field in fields
+    ):
+        for field, value in zip(fields, (Constant(name), obj), strict=True):
+            error.set_field(field, value)
 
 
 def interprets_arguments(kind: type, count: int) -> bool:

@@ -28,13 +28,13 @@ _BINARY = _COMPARISONS | {
     f"__{side}{name}__" for name in (*_ARITHMETIC, "and", "or", "xor") for side in ("", "r")
 }
 # These call the methods of their arguments, so a subclass of a scalar is more than its value to them.
-_SEE_SUBCLASSES = frozenset({"format", "format_map", "__mod__", "__rmod__", "__format__", "__getnewargs__"})
+_SEE_SUBCLASSES = frozenset({"format", "format_map", "__mod__", "__rmod__", "__format__"})
 _TAKE_A_POSITION = (str.__getitem__, bytes.__getitem__, range.__getitem__, slice.indices)
 _CONVERSIONS = "abs ascii bin bytes chr complex divmod float format hex int oct ord pow range repr round str"
 
 PYTHON.fold(*(getattr(builtins, name) for name in _CONVERSIONS.split()))
 PYTHON.fold(*(each for module in (math, cmath) for each in vars(module).values() if callable(each)))
-PYTHON.fold(str.maketrans, bytes.maketrans, sys.intern, type.__or__, type.__ror__, slice.indices)
+PYTHON.fold(str.maketrans, bytes.maketrans, sys.intern, slice.indices)
 
 
 def fold(

@@ -44,6 +44,8 @@ class Heap:
         self.rules = rules
         self.journal = Journal()
         self.steps = 0
+        self.sealed_at = 0
+        """If set, nothing that was made before this step may change."""
         self.recorder: Any = None
         self.state: dict[object, Any] = {}
         self.process_bound: str | None = None
@@ -214,9 +216,14 @@ class Heap:
         raise Raised(made)
 
     def write(self, function: Callable[..., object], target: Variable, *args: Variable) -> None:
+        self.before_writing(target)
         if target.source is not None:
             self._written[id(target)] = target
             self.journal.record(Write(function, (target, *args)))
+
+    def before_writing(self, target: Variable) -> None:
+        if self.sealed_at and (target.source is not None or getattr(target, "born", 0) < self.sealed_at):
+            raise Unsupported(UNMODELLED, f"a call that may have no effects changes a {target.kind.__name__}")
 
     def is_written(self, variable: Variable) -> bool:
         return id(variable) in self._written

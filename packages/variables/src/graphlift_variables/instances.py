@@ -46,11 +46,17 @@ class Instance(Variable):
     def has_namespace(self) -> bool:
         return bool(_DICT_OFFSET(self.kind)) or issubclass(self.kind, threading.local)
 
+    @property
+    def has_given_namespace(self) -> bool:
+        """Whether a dict has been assigned to its `__dict__`."""
+        return any(descriptor.__name__ == "__dict__" for descriptor in self.fields)
+
     def namespace(self) -> Any:
         """The dict variable for `__dict__`, or None if the class has none."""
         if self.attributes is None and self.has_namespace():
             if self.source is None:
                 self.attributes = self.tracer.new_dict()
+                self.attributes.born = self.born
             else:
                 source = self.source.instance_dict()
                 self.attributes = self.tracer.resolve(source, source.get(self.real))
@@ -75,6 +81,7 @@ class Instance(Variable):
         return found
 
     def set_field(self, descriptor: Any, value: Variable | None) -> None:
+        self.tracer.before_writing(self)
         self.fields[descriptor] = value
         if self.source is not None:
             address = self.tracer.wrap(descriptor.__objclass__), Constant(descriptor.__name__)
@@ -99,7 +106,7 @@ class Instance(Variable):
         if self.source is None and self.kind not in REAL_CLASSES:
             self.fill_payload(out, name)
             self.fill_fields(out, name)
-            if self.attributes is not None and self.attributes.entries:
+            if self.attributes is not None and self.attributes.entries and not self.has_given_namespace:
                 contents = self.attributes.display(out)
                 out.line(f"{out.constant(instance_dict)}({name}).update({contents})")
 

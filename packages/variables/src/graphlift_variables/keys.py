@@ -7,14 +7,14 @@ A constant, a class or a module is its own key; an object with the default hash 
 from __future__ import annotations
 
 import types
-from typing import Any
+from typing import Any, TypeGuard
 
 from graphlift_effects import Emitter
 from graphlift_guards import Is
 from graphlift_variables.base import Constant, Tracer, Variable
 from graphlift_variables.classes import Class, Module
 from graphlift_variables.errors import RAISES, UNKNOWN_VALUE, UNMODELLED, Unsupported
-from graphlift_variables.instances import Instance
+from graphlift_variables.instances import Instance, Method
 from graphlift_variables.numbers import Number
 from graphlift_variables.polyfills.versions import SINCE_3_14
 from graphlift_variables.protocols import equal_keys
@@ -57,6 +57,15 @@ class Address(Variable):
 
 class TupleKey(tuple[Any, ...]):
     variable: Variable
+
+
+class MethodKey(TupleKey):
+    """The kind, function and receiver of a bound method."""
+
+    __hash__ = tuple.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is MethodKey and tuple.__eq__(self, other)
 
 
 class FrozenKey(frozenset[Any]):
@@ -116,9 +125,17 @@ def key_of(tracer: Tracer, variable: Variable) -> Any:
         return _standing_for(TupleKey(parts), variable)
     if hasher.is_singleton(frozenset.__hash__) and _inherits_equality(tracer, variable, frozenset):
         return _standing_for(FrozenKey(variable.members), variable)  # type: ignore[attr-defined]
+    if type(variable) is Method and _has_one_variable(receiver := variable.receiver.force()):
+        tracer.tell_apart(receiver)  # It counts by identity, whatever its own hash is.
+        parts = (variable.kind, key_of(tracer, variable.function), Address(tracer, receiver))
+        return _standing_for(MethodKey(parts), variable)
     if hasher.is_singleton(None) and SINCE_3_14:
         raise Unsupported(RAISES, f"a {variable.kind.__name__} cannot be hashed")
     return UserKey(tracer, variable)
+
+
+def _has_one_variable(variable: Variable) -> TypeGuard[Instance]:
+    return isinstance(variable, Instance) and variable.kind is not tuple
 
 
 def _inherits_equality(tracer: Tracer, variable: Variable, base: type) -> bool:

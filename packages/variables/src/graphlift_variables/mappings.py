@@ -96,12 +96,16 @@ class Dict(Instance):
         self.store(key, value)
         if self.source is not None:
             self.tracer.write(self.storage.__setitem__, self, variable_of(self.tracer, key), value)
+        else:
+            self.tracer.before_writing(self)
 
     def delete(self, key: Any) -> None:
         """Remove a key that is known to be present."""
         self.store(key, None)
         if self.source is not None:
             self.tracer.write(self.storage.__delitem__, self, variable_of(self.tracer, key))
+        else:
+            self.tracer.before_writing(self)
 
     def size(self) -> int:
         if self.complete or self.pending:

@@ -28,6 +28,10 @@ def call_special(obj: object, name: str, /, *args: Any, **kwargs: Any) -> Any:
     return lookup_special(obj, name)(*args, **kwargs)
 
 
+def call_method(obj: object, name: str, /, *args: Any) -> Any:
+    return getattr(obj, name)(*args)
+
+
 def discard_result(function: Any, /, *args: Any) -> None:
     function(*args)
 

@@ -13,8 +13,8 @@ from graphlift_sources import Source
 from graphlift_variables.base import NONE, Constant, Tracer, Variable
 from graphlift_variables.errors import UNROLL_LIMIT, check_size
 from graphlift_variables.instances import Instance, read
-from graphlift_variables.polyfills.deques import MAXLEN
 from graphlift_variables.numbers import compute
+from graphlift_variables.polyfills.deques import MAXLEN
 
 _SLICE_FIELDS = [slice.__dict__[name] for name in ("start", "stop", "step")]
 

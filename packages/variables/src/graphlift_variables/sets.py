@@ -10,12 +10,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from graphlift_effects import CannotEmit, Emitter
-from graphlift_guards import Absent, Length, Present
+from graphlift_guards import Absent, Equals, Length, Present
 from graphlift_sources import Source
 from graphlift_variables.base import Tracer, Variable
 from graphlift_variables.errors import UNMODELLED, Unsupported, check_size
 from graphlift_variables.instances import Instance
 from graphlift_variables.keys import Address, is_plain, is_simple, key_of
+from graphlift_variables.tables import replica_of, table_of
 
 
 class Set(Instance):
@@ -24,7 +25,7 @@ class Set(Instance):
         "history",
         "loaded",
         "order",
-        "order_is_known",
+        "ordered_by",
         "replayed",
         "reshapes",
         "storage",
@@ -35,8 +36,9 @@ class Set(Instance):
         self.storage: Any = frozenset if frozenset in kind.__mro__ else set
         self.loaded: Any = None
         self.order: list[Any] | None = None
-        """How an existing set iterates. Its table cannot be copied, so a write makes the order unknown."""
-        self.order_is_known = True
+        """How an existing set iterates, until it is written to."""
+        self.ordered_by: set[Set] | None = set()
+        """The existing sets whose tables decide the payload's order, or None if that order is not real."""
         self.reshapes = 0
         self.history: list[tuple[Any, Sequence[Variable]]] = []
         """The call that made a new set, then the methods that changed it, with their arguments."""
@@ -55,19 +57,35 @@ class Set(Instance):
             values = list(self.storage.__iter__(self.real))
             tracer.require(Length(source, len(values)))
             self.order = [key_of(tracer, tracer.resolve(source.key_at(i), v)) for i, v in enumerate(values)]
-            is_its_own_payload = self.kind is self.storage and all(map(is_plain, self.order))
-            self.loaded = self.real if is_its_own_payload else self.storage(self.order)
+            are_plain = all(map(is_plain, self.order))
+            if are_plain and self.kind is self.storage:
+                self.loaded, self.ordered_by = self.real, {self}
+            else:
+                self._copy(self.order, are_plain and self.storage is set)
         return self.loaded
+
+    def _copy(self, keys: list[Any], can_replicate: bool) -> None:
+        replica = replica_of(self.real, keys) if can_replicate else None
+        self.loaded = self.storage(keys) if replica is None else replica
+        self.ordered_by = None if replica is None else {self}
+
+    def take_order_from(self, operands: Sequence[Variable]) -> None:
+        """Note that the payload was made or changed with these containers."""
+        for operand in operands:
+            operand = operand.force()
+            if type(operand) is Set and self.ordered_by is not None:
+                self.ordered_by = None if operand.ordered_by is None else self.ordered_by | operand.ordered_by
 
     def size(self) -> int:
         return len(self.members)
 
     def change(self, method: Any, keys: Sequence[Any], operands: Sequence[Variable]) -> Any:
         """Call `method` on the payload with `keys` now, and on the real set with `operands` later."""
+        self.tracer.before_writing(self)
         if self.members is self.real:
-            self.loaded = set(self.real)
+            self._copy(list(self.real), True)
         result = self.tracer.natively(method, self.loaded, *keys)
-        self.order, self.order_is_known = None, self.order_is_known and self.source is None
+        self.order = None
         self.reshapes += 1
         if self.source is None:
             self.remember(method, operands)
@@ -119,12 +137,18 @@ class Set(Instance):
     def in_order(self) -> Any:
         """What to iterate over, now that the order is observed."""
         members = self.members
-        if len(members) > 1:
-            if not self.order_is_known:
-                raise Unsupported(UNMODELLED, "the order of a set that is made from one that was passed in")
-            if self.order is None:
-                self.tracer.limit_to_process("it depends on the order of a set")
+        if self.order is None and len(members) > 1:
+            self.require_table()
         return members if self.order is None or members is self.real else self.order
+
+    def require_table(self) -> None:
+        """The trace depends on where in its table each member is."""
+        if self.ordered_by is None:
+            raise Unsupported(UNMODELLED, "the order of a set that is made from one that was passed in")
+        self.tracer.limit_to_process("it depends on the order of a set")
+        for origin in self.ordered_by:
+            assert origin.source is not None
+            self.tracer.require(Equals(origin.source.query(table_of), table_of(origin.real)))
 
     def is_constant(self, depth: int = 0) -> bool:
         return depth > 0 and self.kind is self.storage and all(map(is_simple, self.members))

@@ -10,6 +10,7 @@ from . import (  # noqa: F401
     copying,
     deques,
     dicts,
+    directories,
     formatting,
     heaps,
     iteration,

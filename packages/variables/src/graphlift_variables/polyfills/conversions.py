@@ -172,3 +172,35 @@ def floor(number: Any, /) -> Any:
 def ceil(number: Any, /) -> Any:
     method = lookup_special(number, "__ceil__")
     return as_double(number).__ceil__() if method is MISSING else method()
+
+
+def _register_conversion(function: Any, convert: Any, exact: type, counts: tuple[int, ...] = (1,)) -> None:
+    """`function` converts each of its arguments before it looks at any."""
+
+    @replaces(function)
+    def converting(*args: Any) -> Any:
+        if len(args) not in counts or all([type(each) is exact for each in args]):  # noqa: C419
+            return untraceable(f"these arguments of {function.__name__}()")
+        return function(*[convert(each) for each in args])
+
+
+_OF_A_DOUBLE = "sqrt exp expm1 log1p sin cos tan asin acos atan sinh cosh tanh erf fabs isfinite isinf isnan"
+
+for _name in _OF_A_DOUBLE.split():
+    _register_conversion(getattr(math, _name), as_double, float)
+for _name in ("pow", "atan2", "copysign"):
+    _register_conversion(getattr(math, _name), as_double, float, (2,))
+for _function in (hex, oct, bin, math.isqrt):
+    _register_conversion(_function, operator.index, int)
+_register_conversion(range, operator.index, int, (1, 2, 3))
+
+
+@replaces(bytes)
+def bytes_(source: Any, /) -> Any:
+    method = lookup_special(source, "__bytes__")
+    if method is MISSING:
+        return untraceable("bytes() of an object without __bytes__")
+    result = method()
+    if not is_subtype(type(result), bytes):
+        raise TypeError(f"__bytes__ returned non-bytes (type {type_name(type(result))})")
+    return result

@@ -14,6 +14,7 @@ from .registry import replaces
 __graphlift_polyfill__ = True
 
 _IMMUTABLE_TYPE = 1 << 8
+_MODELLED = frozenset({object, list, dict, tuple, int, float, str, bytes})
 _OBJECT_REDUCE = vars(object)["__reduce__"]
 _NEW_OBJECT = vars(copyreg)["__newobj__"]
 _NEW_OBJECT_WITH_KEYWORDS = vars(copyreg)["__newobj_ex__"]
@@ -22,7 +23,7 @@ _SLOT_NAMES = vars(copyreg)["_slotnames"]
 
 def _has_unknown_c_state(cls: Any) -> bool:
     for base in cls.__mro__:
-        if base is object or base is list or base is dict or base is tuple:
+        if type(base) is type and base in _MODELLED:
             continue
         if base.__flags__ & _IMMUTABLE_TYPE or type(base.__dict__.get("__new__")) is BuiltinFunctionType:
             return True
@@ -117,3 +118,8 @@ def defaultdict_reduce(self: Any, /) -> Any:
 @replaces(SimpleNamespace.__reduce__)
 def namespace_reduce(self: Any, /) -> Any:
     return type(self), (), object.__getattribute__(self, "__dict__")
+
+
+@replaces(slice.__reduce__)
+def slice_reduce(self: Any, /) -> Any:
+    return slice, (self.start, self.stop, self.step)

@@ -6,13 +6,15 @@ import operator
 from collections import deque
 from typing import Any
 
-from ..primitives import EXHAUSTED, MISSING, advance, is_subtype, untraceable
+from ..primitives import EXHAUSTED, MISSING, advance, is_subtype, type_name, untraceable
 from .conversions import MAX_SIZE
 from .registry import replaces
 from .sequences import RELATIONS, find, find_between, tally
 from .versions import SINCE_3_14
 
 __graphlift_polyfill__ = True
+
+MAXLEN = vars(deque)["maxlen"]
 
 
 @replaces(deque.__init__)
@@ -42,17 +44,27 @@ def iadd(self: Any, iterable: Any, /) -> Any:
     return self
 
 
+@replaces(deque.copy, deque.__copy__)
+def copy(self: Any, /) -> Any:
+    cls = type(self)
+    maxlen = MAXLEN.__get__(self)
+    made = cls(self) if maxlen is None else cls(self, maxlen)
+    if not is_subtype(type(made), deque):
+        raise TypeError(f"{type_name(cls)}() must return a deque, not {type_name(type(made))}")
+    return made
+
+
 @replaces(deque.__add__)
 def add(self: Any, other: Any, /) -> Any:
-    if type(self) is not deque or not is_subtype(type(other), deque):
-        return untraceable("concatenating a subclass of deque, or something else")
+    if not is_subtype(type(other), deque):
+        raise TypeError(f'can only concatenate deque (not "{type_name(type(other))}") to deque')
     return iadd(deque.copy(self), other)
 
 
 @replaces(deque.__mul__, deque.__rmul__)
 def repeat(self: Any, count: Any, /) -> Any:
-    if type(self) is not deque or type(count) is not int:
-        return untraceable("repeating a subclass of deque")
+    if type(count) is not int:
+        return untraceable("a count that is not exactly an int")
     return deque.__imul__(deque.copy(self), count)
 
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import _string  # type: ignore[import-not-found]
 import re
-import string
 from typing import Any
 
 from ..primitives import is_subtype, untraceable
@@ -24,27 +24,34 @@ def percent_fields(template: str) -> tuple[tuple[str, ...], str] | None:
     return tuple(letter for _, letter in fields), plain
 
 
-def brace_fields(template: str) -> tuple[tuple[str, Any, str, str | None], ...] | None:
-    """Each literal, with the key, specification and conversion that follow it. None if it is unusual."""
+def brace_fields(template: str) -> tuple[tuple[Any, ...], int] | None:
+    """The parts of a template, and how many positional arguments they need. None if it is unusual.
+
+    A part is a literal, or a field's key, its attribute and index steps, its conversion, and the parts of
+    its specification.
+    """
+    positions: list[int] = []
+    are_written: set[bool] = set()
+
+    def parse(text: str, depth: int) -> tuple[Any, ...]:
+        parts: list[Any] = []
+        for literal, name, specification, conversion in _string.formatter_parser(text):
+            parts.append(literal)
+            if name is not None:
+                if depth > 1 or (conversion or "s") not in _CONVERTERS:
+                    raise ValueError(template)
+                key, steps = _string.formatter_field_name_split(name)
+                if key == "" or type(key) is int:
+                    are_written.add(key != "")
+                    positions.append(key := len(positions) if key == "" else key)
+                parts.append((key, tuple(steps), conversion, parse(specification, depth + 1)))
+        return tuple(filter(None, parts))
+
     try:
-        parts = list(string.Formatter().parse(template))
+        parts = parse(template, 0)
     except ValueError:
         return None
-    names = [name for _, name, _, _ in parts if name is not None]
-    if "" in names and any(name.isdecimal() for name in names):
-        return None
-    positions = iter(range(len(parts)))
-    fields = []
-    for literal, name, specification, conversion in parts:
-        if (
-            re.search(r"[.\[]", name or "")
-            or "{" in (specification or "")
-            or (conversion or "s") not in "sra"
-        ):
-            return None
-        key = next(positions) if name == "" else int(name) if name and name.isdecimal() else name
-        fields.append((literal, key, specification or "", conversion))
-    return tuple(fields)
+    return None if len(are_written) > 1 else (parts, max(positions, default=-1) + 1)
 
 
 @replaces(str.__mod__)
@@ -64,20 +71,34 @@ def percent(self: Any, values: Any, /) -> Any:
     return template % tuple(shown)
 
 
+def _fill(parts: Any, args: Any, mapping: Any) -> str:
+    text = ""
+    for part in parts:
+        if type(part) is str:
+            text += part
+            continue
+        key, steps, conversion, specification = part
+        value = args[key] if type(key) is int else mapping[key]
+        for is_attribute, step in steps:
+            value = getattr(value, step) if is_attribute else value[step]
+        if conversion:
+            value = _CONVERTERS[conversion](value)
+        text += str.__str__(format(value, _fill(specification, args, mapping)))
+    return text
+
+
+def _format(template: Any, args: Any, mapping: Any) -> Any:
+    parsed = brace_fields(template) if type(template) is str else None
+    if parsed is None or parsed[1] > len(args):
+        return untraceable("this use of str.format")
+    return _fill(parsed[0], args, mapping)
+
+
 @replaces(str.format)
 def braces(self: Any, /, *args: Any, **keywords: Any) -> Any:
-    fields = brace_fields(self) if type(self) is str else None
-    if fields is None:
-        return untraceable("this use of str.format")
-    for _, key, _, _ in fields:
-        if key >= len(args) if type(key) is int else key is not None and key not in keywords:
-            untraceable("str.format with an argument missing")
-    text = ""
-    for literal, key, specification, conversion in fields:
-        text += literal
-        if key is not None:
-            value = args[key] if type(key) is int else keywords[key]
-            text += str.__str__(
-                format(_CONVERTERS[conversion](value) if conversion else value, specification)
-            )
-    return text
+    return _format(self, args, keywords)
+
+
+@replaces(str.format_map)
+def braces_from_mapping(self: Any, mapping: Any, /) -> Any:
+    return _format(self, (), mapping)

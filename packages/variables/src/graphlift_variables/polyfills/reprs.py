@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import ctypes
 from collections import OrderedDict, defaultdict, deque
-from types import SimpleNamespace
+from types import MappingProxyType, SimpleNamespace
 from typing import Any
 
 from ..primitives import type_name, untraceable
+from .deques import MAXLEN
+from .dicts import has_plain_factory
 from .registry import replaces
 from .versions import SINCE_3_12
+from .views import viewed_dict
 
 __graphlift_polyfill__ = True
 
@@ -73,32 +76,34 @@ def set_repr(self: Any, /) -> Any:
     return show_once(write, self, f"{name}(...)")
 
 
+def _short_name(container: Any) -> str:
+    return type_name(type(container)).rpartition(".")[2]
+
+
 @replaces(deque.__repr__)
 def deque_repr(self: Any, /) -> Any:
-    if type(self) is not deque:
-        untraceable("the repr of a subclass of deque")
-    limit = "" if self.maxlen is None else f", maxlen={self.maxlen}"
-    return show_once(lambda items: f"deque([{_listed(list(items))}]{limit})", self, "[...]")
+    name = _short_name(self)
+    maxlen = MAXLEN.__get__(self)
+    limit = "" if maxlen is None else f", maxlen={maxlen}"
+    return show_once(lambda items: f"{name}([{_listed(list(items))}]{limit})", self, "[...]")
 
 
 def _ordered(entries: Any) -> str:
-    inside = _paired(entries.items()) if SINCE_3_12 else f"[{_listed(list(entries.items()))}]"
-    return f"OrderedDict({inside})"
+    inside = _paired(dict(entries).items()) if SINCE_3_12 else f"[{_listed(list(entries.items()))}]"
+    return f"{_short_name(entries)}({inside})"
 
 
 @replaces(OrderedDict.__repr__)
 def ordered_dict_repr(self: Any, /) -> Any:
-    if type(self) is not OrderedDict:
-        untraceable("the repr of a subclass of OrderedDict")
-    return show_once(_ordered, self, "...") if self else "OrderedDict()"
+    return show_once(_ordered, self, "...") if len(self) else f"{_short_name(self)}()"
 
 
 @replaces(defaultdict.__repr__)
 def defaultdict_repr(self: Any, /) -> Any:
-    if type(self) is not defaultdict:
-        untraceable("the repr of a subclass of defaultdict")
+    if not has_plain_factory(self):
+        untraceable("a defaultdict that intercepts its attributes")
     entries = dict_repr(self)
-    return f"defaultdict({show_once(repr, self.default_factory, '...')}, {entries})"
+    return f"{_short_name(self)}({show_once(repr, self.default_factory, '...')}, {entries})"
 
 
 @replaces(_KEYS.__repr__, _VALUES.__repr__, _ITEMS.__repr__)
@@ -106,16 +111,28 @@ def view_repr(self: Any, /) -> Any:
     return show_once(lambda view: f"{type_name(type(view))}([{_listed(list(view))}])", self, "...")
 
 
+def _namespace_name(namespace: Any) -> str:
+    return "namespace" if type(namespace) is SimpleNamespace else type_name(type(namespace))
+
+
 def _namespace(namespace: Any) -> str:
     shown = []
-    for name, attribute in list(vars(namespace).items()):
+    for name, attribute in list(object.__getattribute__(namespace, "__dict__").items()):
         if type(name) is str and name:
             shown.append(f"{name}={attribute!r}")
-    return f"namespace({', '.join(shown)})"
+    return f"{_namespace_name(namespace)}({', '.join(shown)})"
 
 
 @replaces(SimpleNamespace.__repr__)
 def namespace_repr(self: Any, /) -> Any:
-    if type(self) is not SimpleNamespace:
-        untraceable("the repr of a subclass of SimpleNamespace")
-    return show_once(_namespace, self, "namespace(...)")
+    return show_once(_namespace, self, f"{_namespace_name(self)}(...)")
+
+
+@replaces(MappingProxyType.__repr__)
+def proxy_repr(self: Any, /) -> Any:
+    return f"mappingproxy({viewed_dict(self)!r})"
+
+
+@replaces(slice.__repr__)
+def slice_repr(self: Any, /) -> Any:
+    return f"slice({self.start!r}, {self.stop!r}, {self.step!r})"

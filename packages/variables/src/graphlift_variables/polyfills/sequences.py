@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from typing import Any
 
-from ..primitives import EXHAUSTED, MISSING, advance, class_lookup, is_subtype, untraceable
+from ..primitives import EXHAUSTED, MISSING, advance, class_lookup, is_subtype, type_name, untraceable
 from .conversions import MAX_SIZE
 from .iteration import ask_length
 from .registry import replaces
@@ -34,6 +34,19 @@ def list_extend(self: Any, iterable: Any, /) -> None:
 def list_iadd(self: Any, iterable: Any, /) -> Any:
     list.extend(self, iterable)
     return self
+
+
+def _register_concatenation(base: Any) -> None:
+    @replaces(base.__add__)
+    def concatenate(self: Any, other: Any, /) -> Any:
+        if is_subtype(type(other), base):
+            return untraceable("this concatenation")
+        name = base.__name__
+        raise TypeError(f'can only concatenate {name} (not "{type_name(type(other))}") to {name}')
+
+
+for _base in (list, tuple, str):
+    _register_concatenation(_base)
 
 
 @replaces(tuple)

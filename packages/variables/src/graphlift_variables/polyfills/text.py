@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import os
 from typing import Any
 
-from ..primitives import class_lookup, is_subtype, lookup_special, type_name, untraceable
+from ..primitives import MISSING, class_lookup, is_subtype, lookup_special, type_name, untraceable
 from .iteration import as_sequence
 from .registry import replaces
 
 __graphlift_polyfill__ = True
 
 _ARGS = vars(BaseException)["args"]
+_IMPORT_MESSAGE = vars(ImportError)["msg"]
+_OS_ERROR_FIELDS = tuple(vars(OSError)[name] for name in ("errno", "strerror", "filename"))
 
 
 def _converted(value: Any, name: str) -> Any:
@@ -60,6 +63,38 @@ def object_format(self: Any, spec: Any, /) -> Any:
     return str(self)
 
 
+def _register_scalar_format(base: Any, exact: Any) -> None:
+    @replaces(base.__format__)
+    def scalar_format(self: Any, spec: Any, /) -> Any:
+        if type(self) is base or type(spec) is not str:
+            return untraceable("formatting a value that is not a constant")
+        if not spec:
+            return str(self)
+        try:
+            return format(exact(self), spec)
+        except ValueError:
+            pass
+        return untraceable("a format specification that does not fit")
+
+
+for _base, _exact in ((int, int.__int__), (float, float.__float__), (str, str.__str__)):
+    _register_scalar_format(_base, _exact)
+
+
+@replaces(os.fspath)
+def fspath(path: Any) -> Any:
+    if is_subtype(type(path), str) or is_subtype(type(path), bytes):
+        return path
+    method = lookup_special(path, "__fspath__")
+    if method is MISSING or method is None:
+        return untraceable("something that is not a path")
+    text = method()
+    if not is_subtype(type(text), str) and not is_subtype(type(text), bytes):
+        expected = f"expected {type_name(type(path))}.__fspath__() to return str or bytes"
+        raise TypeError(f"{expected}, not {type_name(type(text))}")
+    return text
+
+
 @replaces(str.join)
 def join(self: Any, iterable: Any, /) -> Any:
     if type(self) is not str:
@@ -94,6 +129,19 @@ def key_error_str(self: Any, /) -> Any:
         return untraceable("an exception that overrides args")
     args = self.args
     return repr(args[0]) if len(args) == 1 else exception_str(self)
+
+
+@replaces(OSError.__str__)
+def os_error_str(self: Any, /) -> Any:
+    if len(_ARGS.__get__(self)) > 1 or any(field.__get__(self) is not None for field in _OS_ERROR_FIELDS):
+        return untraceable("an OSError with a number or a file")
+    return exception_str(self)
+
+
+@replaces(ImportError.__str__)
+def import_error_str(self: Any, /) -> Any:
+    message = _IMPORT_MESSAGE.__get__(self)
+    return message if type(message) is str else exception_str(self)
 
 
 @replaces(BaseException.__repr__)

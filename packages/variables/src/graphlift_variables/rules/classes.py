@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import abc
-import types
 from typing import Any
 
 from graphlift_guards import Equals
@@ -31,7 +30,7 @@ from graphlift_variables.mappings import Dict, new_dict
 from graphlift_variables.polyfills import REAL_CLASSES
 from graphlift_variables.rulebook import PYTHON
 from graphlift_variables.rules.descriptors import wrap_function
-from graphlift_variables.sequences import Tuple, new_tuple
+from graphlift_variables.sequences import Tuple, new_list, new_tuple
 
 _CLASS = object.__dict__["__class__"]
 _INSTANCE_CHECK = type.__dict__["__instancecheck__"]
@@ -131,6 +130,14 @@ def _declare_abstract(tracer: Tracer, cls: Any, names: Any) -> Variable:
     return NONE
 
 
+@PYTHON.call(type.mro)
+def _mro(tracer: Tracer, cls: Class, /) -> Variable | None:
+    found = tracer.lookup(cls.kind, "mro")
+    if found is None or not found.is_singleton(type.mro):
+        return None
+    return new_list(tracer, [tracer.wrap(base) for base in tracer.mro(cls.real)])
+
+
 @PYTHON.call(type.__repr__)
 def _class_text(tracer: Tracer, cls: Class, /) -> Variable:
     return Constant(type.__repr__(_real(cls.real)))
@@ -170,19 +177,6 @@ def _init_subclass(tracer: Tracer, cls: Any, /, **kwargs: Variable) -> Variable:
 @PYTHON.call(type.__dict__["__prepare__"])
 def _prepare(tracer: Tracer, /, *args: Variable, **kwargs: Variable) -> Variable:
     return tracer.new_dict()  # type: ignore[no-any-return]
-
-
-@PYTHON.finder
-def _generic_alias(method: Any) -> Any:
-    if type(method) is not types.ClassMethodDescriptorType or method.__name__ != "__class_getitem__":
-        return None
-
-    def subscript(tracer: Tracer, cls: Variable, key: Variable, /) -> Variable | None:
-        if not cls.is_constant(1) or not key.is_constant(3):
-            return None
-        return tracer.adopt(tracer.natively(method, cls.constant(), key.constant()))
-
-    return subscript
 
 
 @PYTHON.call(protocols.new_class)

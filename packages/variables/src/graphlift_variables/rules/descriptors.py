@@ -8,7 +8,7 @@ import types
 from typing import Any
 
 from graphlift_variables import protocols
-from graphlift_variables.attributes import bind, for_effect, get_attribute
+from graphlift_variables.attributes import bind, for_effect, get_attribute, store_in_class
 from graphlift_variables.base import NONE, Call, Constant, Outcome, Tracer, Variable
 from graphlift_variables.classes import Class, is_fixed
 from graphlift_variables.errors import RAISES, UNMODELLED, Unsupported
@@ -16,7 +16,8 @@ from graphlift_variables.exceptions import ARGS, CAUSE, CONTEXT, SUPPRESS_CONTEX
 from graphlift_variables.functions import FIELDS, Function
 from graphlift_variables.instances import CELL_CONTENTS, Built, Instance, Method
 from graphlift_variables.loading import C_FIELDS, TUPLE_GETTER
-from graphlift_variables.mappings import Dict, new_dict, new_view
+from graphlift_variables.mappings import Dict, View, new_dict, new_view
+from graphlift_variables.polyfills.versions import SINCE_3_13, SINCE_3_14
 from graphlift_variables.primitives import is_subtype
 from graphlift_variables.refusals import attribute_refusal, double_of
 from graphlift_variables.rulebook import PYTHON
@@ -62,9 +63,20 @@ def _namespace(tracer: Tracer, obj: Instance) -> Variable:
     namespace: Dict = obj.namespace()
     if type(obj) is Class:
         return new_view(tracer, types.MappingProxyType, types.MappingProxyType, namespace)
-    if obj.source is None:
+    if obj.source is None and not obj.has_given_namespace:
         namespace.owner = obj
     return namespace
+
+
+def _replace_namespace(obj: Instance, descriptor: Any, namespace: Variable) -> Variable | None:
+    namespace = namespace.force()
+    if type(namespace) is not Dict or is_fixed(descriptor.__objclass__):
+        return None
+    if obj.attributes is not None and obj.attributes.owner is obj:
+        obj.attributes.owner = None
+    obj.attributes = namespace
+    obj.set_field(descriptor, namespace)
+    return NONE
 
 
 @PYTHON.call(*(kind.__get__ for kind in C_FIELDS))
@@ -91,6 +103,8 @@ def _read_field(tracer: Tracer, holder: Constant, obj: Variable, cls: Variable =
         return _class_field(tracer, obj, descriptor)
     if isinstance(obj, Tuple) and obj.source is None and name in getattr(owner, "__match_args__", ()):
         return obj.items[owner.__match_args__.index(name)]  # type: ignore[no-any-return]
+    if type(obj) is View and name == "mapping":
+        return new_view(tracer, types.MappingProxyType, types.MappingProxyType, obj.target)
     in_stdlib = owner.__module__.partition(".")[0] in sys.stdlib_module_names and name != "__weakref__"
     if type(descriptor) is types.GetSetDescriptorType and not (in_stdlib or owner in tracer.rules.readable):
         raise Unsupported(UNMODELLED, f"{owner.__name__}.{name} is computed in C")
@@ -124,6 +138,11 @@ def _class_field(tracer: Tracer, cls: Class, descriptor: Any) -> Variable | None
         found = None if cls.real is type else tracer.class_entry(cls.real, name)
         if found is None and name == "__abstractmethods__":
             raise tracer.error(AttributeError, name)
+        if found is None and name == "__annotations__":
+            if is_fixed(cls.real):
+                raise attribute_refusal(tracer, cls, descriptor.__get__, cls.real)
+            found = tracer.new_dict()
+            return _write_class_field(tracer, cls, descriptor, found) and found
         return found
     if name == "__type_params__" and not is_fixed(cls.real):
         return tracer.class_entry(cls.real, name) or new_tuple(tracer, ())
@@ -134,6 +153,26 @@ def _class_field(tracer: Tracer, cls: Class, descriptor: Any) -> Variable | None
     if cls.source is None or is_fixed(cls.real) or name == "__flags__":
         return tracer.adopt(tracer.natively(descriptor.__get__, cls.real))
     return cls.field(descriptor)
+
+
+def _write_class_field(tracer: Tracer, cls: Class, descriptor: Any, value: Variable) -> Variable | None:
+    name = descriptor.__name__
+    if descriptor.__objclass__ is not type or is_fixed(cls.real):
+        return None
+    is_text = cls.source is None and value.kind is str
+    if is_text and name in ("__name__", "__qualname__", "__module__", "__doc__"):
+        if name == "__module__" and SINCE_3_13:
+            cls.attributes.entries.pop("__firstlineno__", None)
+        tracer.natively(descriptor.__set__, cls.real, value.constant())
+        if name == "__qualname__":
+            cls.skeleton[name] = value.constant()
+    elif cls.source is None and name == "__abstractmethods__" and value.kind is frozenset:
+        descriptor.__set__(cls.real, value.force().members)  # type: ignore[attr-defined]
+    elif name != "__annotations__" or SINCE_3_14:
+        return None
+    if name not in ("__name__", "__qualname__"):
+        store_in_class(tracer, cls, name, value)
+    return NONE
 
 
 @PYTHON.call(*(getattr(kind, name) for kind in C_FIELDS for name in ("__set__", "__delete__")))
@@ -149,6 +188,10 @@ def _write_field(
         return None
     if (outcome := obj.write_field(descriptor, value)) is not None:
         return outcome
+    if value is not None and type(obj) is Class:
+        return _write_class_field(tracer, obj, descriptor, value)
+    if value is not None and descriptor.__name__ == "__dict__":
+        return _replace_namespace(obj, descriptor, value)
     if _is_slot(descriptor):
         if value is None and "__slots__" not in vars(descriptor.__objclass__):
             return None

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import operator
 from collections import OrderedDict, deque
 from collections.abc import Callable
 from typing import Any
 
+from graphlift_sources import Local
 from graphlift_variables import primitives
 from graphlift_variables.base import FINISHED, Call, Constant, Outcome, Tracer, Variable
+from graphlift_variables.errors import NEXT_ITERATION, Unsupported
 from graphlift_variables.iterators import ContainerIterator, ResumedIterator
 from graphlift_variables.keys import variable_of
 from graphlift_variables.loading import C_METHODS
@@ -20,6 +23,11 @@ from graphlift_variables.sequences import SequenceVariable, new_tuple
 from graphlift_variables.sets import Set
 
 _ITERATORS = (ContainerIterator, ResumedIterator)
+# Stepping one of these after a break is part of that break's cost, and nothing that a user could mend.
+_LOOP_ITERATORS = {
+    *(enumerate, zip, itertools.islice, type(reversed([])), type(iter(OrderedDict())), type(iter(set()))),
+    *(type(iter(view)) for view in ({}.keys(), {}.values(), {}.items())),
+}
 
 
 def _methods(*owners: type) -> list[Any]:
@@ -98,7 +106,11 @@ def _itself(tracer: Tracer, iterator: Variable, /) -> Variable:
 
 
 def _next_of(tracer: Tracer, iterator: Variable, /) -> Outcome | None:
-    return _next(tracer, iterator) if isinstance(iterator, _ITERATORS) else None
+    if isinstance(iterator, _ITERATORS):
+        return _next(tracer, iterator)
+    if type(iterator.source) is Local and iterator.kind in _LOOP_ITERATORS:
+        raise Unsupported(NEXT_ITERATION, "the next iteration of a loop that has a break in it")
+    return None
 
 
 def _length_hint(tracer: Tracer, iterator: Variable, /) -> Variable | None:

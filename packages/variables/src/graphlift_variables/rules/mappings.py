@@ -7,6 +7,7 @@ import types
 from collections import OrderedDict, defaultdict
 from typing import Any
 
+from graphlift_variables import protocols
 from graphlift_variables.attributes import special_call
 from graphlift_variables.base import NONE, Call, Constant, Lazy, Outcome, Tracer, Variable, boolean
 from graphlift_variables.errors import UNMODELLED, Unsupported
@@ -189,7 +190,8 @@ def _viewed_dict(tracer: Tracer, view: Variable) -> Variable | None:
 
 @PYTHON.call(types.MappingProxyType)
 def _new_proxy(tracer: Tracer, mapping: Variable) -> Variable | None:
-    is_mapping = type(mapping.force()) is Dict or mapping.kind is types.MappingProxyType
+    is_mapping = tracer.lookup(mapping.kind, "__getitem__") and tracer.lookup(mapping.kind, "keys")
+    is_mapping = is_mapping and not issubclass(mapping.kind, (list, tuple))
     return new_view(tracer, types.MappingProxyType, types.MappingProxyType, mapping) if is_mapping else None
 
 
@@ -198,8 +200,10 @@ def _forward(name: str, function: Any) -> None:
 
     @PYTHON.call(getattr(types.MappingProxyType, name))
     def forward(tracer: Tracer, proxy: View, /, *args: Variable) -> Outcome:
-        if function is None:
+        if function is None and proxy.target.kind is dict:
             return special_call(tracer, proxy.target, name, *args)
+        if function is None:
+            return Call(tracer.wrap(protocols.call_method), (proxy.target, Constant(name), *args))
         return Call(tracer.wrap(function), (proxy.target, *args))
 
 
@@ -210,3 +214,8 @@ for _name, _function in {
     **{f"__{function.__name__}__": function for function in (len, iter, reversed, str)},
 }.items():
     _forward(_name, _function)
+
+
+@PYTHON.call(types.MappingProxyType.__ror__)
+def _union_with_proxy(tracer: Tracer, proxy: View, other: Variable, /) -> Outcome:
+    return Call(tracer.wrap(operator.or_), (other, proxy.target))

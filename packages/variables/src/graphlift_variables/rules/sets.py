@@ -30,12 +30,6 @@ def _keys(tracer: Tracer, container: Variable) -> Any:
     return None
 
 
-def _has_true_order(operand: Variable) -> bool:
-    """Whether the payload's table is laid out as the real set's is."""
-    operand = operand.force()
-    return type(operand) is not Set or (operand.order_is_known and operand.source is None)
-
-
 def _snapshot(tracer: Tracer, container: Variable) -> Variable:
     """A container that `_keys` has accepted, as it is now."""
     forced: Any = container.force()
@@ -57,7 +51,7 @@ def _register(method: Any, *, writes: bool, is_operator: bool) -> None:
         if writes:
             operands = [self if other.force() is self else _snapshot(tracer, other) for other in others]
             self.change(method, keys, operands)
-            self.order_is_known &= all(map(_has_true_order, others))
+            self.take_order_from(others)
             return self if is_operator else NONE
         if method is frozenset.copy and self.kind is frozenset and not others:
             return self
@@ -67,7 +61,7 @@ def _register(method: Any, *, writes: bool, is_operator: bool) -> None:
         snapshots = {id(each.force()): _snapshot(tracer, each) for each in (self, *others)}
         operands = [snapshots[id(each.force())] for each in (self, *others)]
         made = new_set(tracer, result, type(result), method, *operands)
-        made.order_is_known = all(map(_has_true_order, (self, *others)))
+        made.take_order_from((self, *others))
         return made
 
 
@@ -90,7 +84,7 @@ def _set(tracer: Tracer, iterable: Variable | None = None, /) -> Variable | None
         if keys is None:
             return None
         made.change(set.update, [keys], [_snapshot(tracer, iterable)])
-        made.order_is_known = _has_true_order(iterable)
+        made.take_order_from([iterable])
     return made
 
 
@@ -106,7 +100,7 @@ def _new_frozenset(tracer: Tracer, cls: Variable, iterable: Variable, /) -> Vari
         return None
     members, kind = tracer.natively(frozenset, keys), class_to_make(tracer, cls, frozenset)
     made = new_set(tracer, members, kind, frozenset.__new__, cls, _snapshot(tracer, iterable))
-    made.order_is_known = _has_true_order(iterable)
+    made.take_order_from([iterable])
     return made
 
 
@@ -154,6 +148,21 @@ for _method in (set.add, set.discard, set.remove):
 
 @PYTHON.call(set.pop)
 def _pop(tracer: Tracer, self: Set, /) -> Variable | None:
-    if self.size() > 1 and not (_has_true_order(self) and all(map(is_plain, self.in_order()))):
+    has_choice = self.size() > 1
+    if has_choice and not all(map(is_plain, self.members)):
         raise Unsupported(UNMODELLED, "the member that a set pops depends on where it is in memory")
-    return variable_of(tracer, self.change(set.pop, (), ()))
+    popped = self.change(set.pop, (), ())
+    if has_choice:
+        self.require_table()
+    return variable_of(tracer, popped)
+
+
+@PYTHON.call(sorted)
+def _sorted(tracer: Tracer, members: Variable, /) -> Variable | None:
+    """Nothing can tell in which order these were compared, so the set's own need not be known."""
+    members = members.force()
+    if type(members) is not Set or members.kind is not members.storage:
+        return None
+    return (
+        tracer.adopt(sorted(members.members)) if set(map(type, members.members)) in ({int}, {str}) else None
+    )

@@ -1,0 +1,60 @@
+"""Type hints such as `Optional[int]` and `list[Layer]`, which defining an inner function evaluates."""
+
+from __future__ import annotations
+
+import functools
+import types
+import typing
+from typing import Any
+
+from graphlift_variables.base import Tracer, Variable
+from graphlift_variables.classes import Class
+from graphlift_variables.instances import Instance
+from graphlift_variables.rulebook import PYTHON, Rule
+from graphlift_variables.sequences import Tuple
+
+_UNKNOWN = object()
+
+
+def _as_hint(tracer: Tracer, variable: Variable) -> Any:
+    """The real object, pinned, or `_UNKNOWN`."""
+    variable = variable.force()
+    if type(variable) is Tuple and variable.kind is tuple:
+        items = tuple(_as_hint(tracer, item) for item in variable.items)
+        return _UNKNOWN if any(item is _UNKNOWN for item in items) else items
+    if not isinstance(variable, Instance):
+        return variable.constant() if variable.is_constant() else _UNKNOWN
+    if variable.source is None or (type(variable) is not Class and variable.kind.__module__ != "typing"):
+        return _UNKNOWN
+    tracer.pin(variable.source, variable.real)
+    return variable.real
+
+
+def _making_hint(function: Any) -> Rule:
+    def rule(tracer: Tracer, /, *args: Variable) -> Variable | None:
+        arguments = [_as_hint(tracer, argument) for argument in args]
+        if any(argument is _UNKNOWN for argument in arguments):
+            return None
+        return tracer.wrap(tracer.natively(function, *arguments))
+
+    return rule
+
+
+for _function in (types.GenericAlias, type.__or__, type.__ror__):
+    PYTHON.call(_function)(_making_hint(_function))
+
+
+@PYTHON.finder
+def _generic_alias(method: Any) -> Rule | None:
+    is_subscript = type(method) is types.ClassMethodDescriptorType and method.__name__ == "__class_getitem__"
+    return _making_hint(method) if is_subscript else None
+
+
+@PYTHON.call(type(functools.cache(print)).__call__)
+def _call_cached(tracer: Tracer, cached: Instance, /, *args: Variable) -> Any:
+    """`typing` keeps its caches to itself, and they give the same object on every call."""
+    wrapped = vars(cached.real).get("__wrapped__") if cached.source is not None else None
+    if cached.source is None or getattr(wrapped, "__globals__", None) is not vars(typing):
+        return None
+    tracer.pin(cached.source, cached.real)
+    return _making_hint(cached.real)(tracer, *args)
