@@ -1,5 +1,6 @@
 """`compile`: what it accepts, and what bad input gets."""
 
+import inspect
 import pickle
 import traceback
 import warnings
@@ -218,3 +219,15 @@ def test_an_unsupported_python_warns_and_runs_eagerly(monkeypatch):
     monkeypatch.setattr(capturer, "SUPPORTED", False)
     with pytest.warns(RuntimeWarning, match="does not support Python"):
         assert graphlift.compile(double) is double
+
+
+def test_inspect_tells_the_kind_of_a_compiled_function():
+    async def coroutine(x):
+        return x
+
+    def generator(x):
+        yield x
+
+    compiled = [graphlift.compile(each, backend="eager") for each in (coroutine, generator, torch.sin)]
+    assert [inspect.iscoroutinefunction(each) for each in compiled] == [True, False, False]
+    assert [inspect.isgeneratorfunction(each) for each in compiled] == [False, True, False]
