@@ -19,8 +19,9 @@ from typing import NamedTuple
 MEGABYTE = 1 << 20
 _DEFAULT_MEGABYTES = 256
 _FOLDERS = 32
+_MOST_IN_FOLDER = 256
 _BLOCK = 4096
-_MAGIC = b"graphlift segment 1\n"
+_MAGIC = b"graphlift segment 2\n"
 _ENTRY = re.compile(r"([0-9a-f]{32})-(\d+)-[0-9a-f]{32}")
 _UNFINISHED = "unfinished-"
 
@@ -64,23 +65,19 @@ class Directory:
         found = self._list(self._folder(int(key, 16)), key)
         return sorted(found, key=lambda entry: (entry.rank, -entry.last_used))
 
-    def read(self, entry: Entry) -> bytes | None:
-        """What was written, or None if the file is gone, damaged, of another format or not private."""
-        try:
-            with open(entry.path, "rb") as file:
-                _require_private(entry.path, os.fstat(file.fileno()))
-                magic, payload = file.read(len(_MAGIC)), file.read()
-        except OSError:
-            return None
-        is_intact = magic == _MAGIC and os.path.basename(entry.path) == _name(entry.key, entry.rank, payload)
-        return payload if is_intact else None
+    def read(self, entry: Entry) -> bytes:
+        """What was written. Raises `OSError` if the file is gone, damaged, foreign or not private."""
+        with open(entry.path, "rb") as file:
+            _require_private(entry.path, os.fstat(file.fileno()))
+            magic, payload = file.read(len(_MAGIC)), file.read()
+        if magic != _MAGIC or os.path.basename(entry.path) != _name(entry.key, entry.rank, payload):
+            raise OSError("it is damaged, or of another format")
+        return payload
 
     def write(self, key: str, rank: int, payload: bytes, *, variants: int) -> str:
-        """Add an entry and give its path. The least recently used make room: `key` keeps at most `variants`."""
-        folder, room = (
-            self._folder(int(key, 16)),
-            self.limit // _FOLDERS - _on_disk(len(_MAGIC) + len(payload)),
-        )
+        """Add an entry and give its path. The least recently used make room, and `key` keeps `variants`."""
+        folder = self._folder(int(key, 16))
+        room = self.limit // _FOLDERS - _on_disk(len(_MAGIC) + len(payload))
         if room < 0:
             raise OSError(f"{len(payload)} bytes are too many for one entry; raise GRAPHLIFT_CACHE_SIZE")
         for each in (self.root, folder):
@@ -96,12 +93,19 @@ class Directory:
             with contextlib.suppress(OSError):
                 os.unlink(unfinished)
             raise
-        for other in sorted(self._list(folder), key=lambda entry: -entry.last_used):
-            if other.path != path:
-                room, variants = room - other.size, variants - (other.key == key)
-                if room < 0 or (other.key == key and variants <= 0):
-                    self.remove(other)
+        others = sorted(self._list(folder), key=lambda entry: -entry.last_used)
+        self._trim([entry for entry in others if entry.path != path], room, key, variants - 1)
         return path
+
+    def _trim(self, entries: list[Entry], room: int, key: str, variants: int) -> None:
+        """Keep the first of `entries`, while they fit in `room`."""
+        surplus = set([entry for entry in entries if entry.key == key][variants:])
+        for count, entry in enumerate([entry for entry in entries if entry not in surplus], 1):
+            room -= entry.size
+            if room < 0 or count >= _MOST_IN_FOLDER:
+                surplus.add(entry)
+        for entry in surplus:
+            self.remove(entry)
 
     def note_use(self, entry: Entry) -> None:
         with contextlib.suppress(OSError):

@@ -6,18 +6,17 @@ import abc
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from graphlift.cache import screens, tables
 from graphlift.cache.pickling import GraphWriter, Mismatch, Reader, Writer
 from graphlift.cache.routes import Routes
 from graphlift.cache.traits import NotStorable
 from graphlift.tensors.orders import Order
 from graphlift.tensors.runner import Runner
-from graphlift_guards import Check, CodeIs, Equals, Guard, Holds, Is, Length, TensorMatches
+from graphlift_guards import Check, Equals, Guard, Holds, Is, TensorMatches
 from graphlift_interpreter.points import Point
 from graphlift_interpreter.segments import Segment
-from graphlift_sources import Probe
+from graphlift_sources import Probe, Source
 
-_SCREENED = 32
-_SHALLOW = 4
 _COPIED = [
     name for name in Segment.__dataclass_fields__ if name not in ("check", "namespace", "sites", "seconds")
 ]
@@ -31,13 +30,14 @@ class Decoded(NamedTuple):
     runner_name: str = ""
 
 
-def encode(point: Point, segment: Segment, causes: Sequence[Guard]) -> bytes:
-    """Raises `NotStorable`."""
+def encode(point: Point, segment: Segment, causes: Sequence[Guard], disputes: Sequence[Source]) -> bytes:
+    """`disputes` are where other variants failed. Raises `NotStorable`."""
     guards = segment.check.guards
     _require_portable(point, segment, guards)
     # Once the cause of a break is edited away, the break must go too. Other shapes seldom remove one.
     causes = [guard for guard in causes if type(guard) is not TensorMatches and type(guard) is not Holds]
-    routes = Routes(point.layout, [*guards, *causes])
+    conditions = [*guards, *causes]
+    routes = Routes(point.layout, conditions)
     namespace, writer, graph = dict(segment.namespace), Writer(point, routes), None
     names = {id(type(value)): name for name, value in namespace.items()}
     if id(Order) in names:
@@ -46,9 +46,11 @@ def encode(point: Point, segment: Segment, causes: Sequence[Guard]) -> bytes:
         graph_writer = GraphWriter(point, routes)
         graph_writer.dump(order._replace(origins=()))
         graph = runner_name, graph_writer.file.getvalue(), tuple(order.origins)
-    writer.dump((point.layout, _screen(guards)))
-    writer.dump(tuple(guard for guard in (*guards, *causes) if type(guard) is CodeIs))
-    writer.dump((tuple(guards), tuple(segment.check.reads), tuple(causes)))
+    writer.dump(screens.contested(conditions, disputes))
+    writer.dump(screens.outermost(guards))
+    writer.dump(point.layout)
+    tables.dump_guards(writer, conditions)
+    writer.dump((len(guards), segment.check.reads))
     writer.dump((tuple((name, getattr(segment, name)) for name in _COPIED), tuple(namespace.items()), graph))
     while True:
         links, writer.links = writer.links, []
@@ -67,31 +69,26 @@ def _require_portable(point: Point, segment: Segment, guards: Sequence[Any]) -> 
         raise NotStorable("it depends on everything that is registered with abstract base classes")
 
 
-def _screen(guards: Sequence[Any]) -> tuple[Guard, ...]:
-    """A few guards on the modes, the arguments and the first weights."""
-    tensors = [guard for guard in guards if type(guard) is TensorMatches][: _SCREENED // 4]
-    simple = (guard for guard in guards if type(guard) in (Equals, Is, Length))
-    chains = ((guard, guard.source.chain()) for guard in simple)
-    near = [
-        guard for guard, chain in chains if len(chain) <= _SHALLOW and chain[0].kind in ("local", "probe")
-    ]
-    return (*tensors, *near[:_SCREENED])
-
-
-def decode(payload: bytes, point: Point, values: Sequence[object]) -> Decoded:
-    """Raises `Mismatch`, or whatever following a route does, if the entry does not fit `values`."""
+def screen(payload: bytes, point: Point, values: Sequence[object]) -> Reader:
+    """The cheap half of reading. Like `decode`, it raises if the entry does not fit `values`."""
     reader = Reader(payload, point, values)
-    layout, screen = reader.load()
-    if layout != point.layout:
+    for _ in range(2):
+        _passing(Check(reader.load()), values)
+    return reader
+
+
+def decode(reader: Reader, point: Point, values: Sequence[object]) -> Decoded:
+    """Raises `Mismatch`, or whatever following a route does."""
+    if reader.load() != point.layout:
         raise Mismatch("the frames are others")
-    _passing(Check(screen), values)
-    reader.load()
-    guards, reads, causes = reader.load()
-    check = _passing(Check(guards, reads), values)
+    guards = tables.load_guards(reader)
+    own, reads = reader.load()
+    check = _passing(Check(guards[:own], reads), values)
     fields, namespace, graph = reader.load()
+    conditions = guards[own:]
     while links := reader.load():
-        causes += links
-    _passing(Check(causes), values)
+        conditions += links
+    _passing(Check(conditions), values)
     segment = Segment(namespace=dict(namespace), check=check, **dict(fields))
     if graph is None:
         return Decoded(segment)
@@ -101,5 +98,10 @@ def decode(payload: bytes, point: Point, values: Sequence[object]) -> Decoded:
 
 def _passing(check: Check, values: Any) -> Check:
     if check(values) is None:
-        raise Mismatch(check.explain(values))
+        raise mismatch_of(check, values)
     return check
+
+
+def mismatch_of(check: Check, values: Any) -> Mismatch:
+    failure = check.explain(values)
+    return Mismatch(str(failure), getattr(failure and failure.guard, "source", None))

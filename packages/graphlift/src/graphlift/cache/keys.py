@@ -74,7 +74,7 @@ def key_of(point: Point, values: Sequence[Any], recipe: str) -> str:
 
 
 def _kind_of(value: Any, *, is_entry: bool) -> Iterator[object]:
-    """Enough to file different models apart, and the marks that ask for another graph than the guards would."""
+    """Enough to file different models apart, and the marks that ask for a graph of another kind."""
     kind = type(value)
     if issubclass(kind, torch.Tensor):
         yield [sorted(dims) for dims in markers.marked_dims(value)]

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 import io
+import itertools
 import pickle
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy
 import torch
 
-from graphlift.cache.routes import Routes, frames_root, is_own, modules_root
+from graphlift.cache.routes import Routes, frames_root, holder_of, is_own, modules_root
 from graphlift.cache.traits import OWN_PACKAGES, NotStorable, class_name, links_of, module_of, traits_of
+from graphlift.compat.overrides import DisableAll
 from graphlift.tensors.graph import Graph, Input, Node
 from graphlift.tensors.metadata import Meta
 from graphlift_guards import Distinct, Guard, Is, IsNot, KeyOrder, TensorMatches
@@ -31,7 +34,11 @@ _ATOMS = (types.NoneType, bool, int, float, bytes, tuple, types.EllipsisType, ty
 
 
 class Mismatch(Exception):
-    """An entry does not fit this process."""
+    """An entry does not fit this process. `source` is where it differs, if that is one place."""
+
+    def __init__(self, text: str, source: Source | None = None) -> None:
+        super().__init__(text)
+        self.source = source
 
 
 def _as_usual(value: object) -> Any:
@@ -39,8 +46,6 @@ def _as_usual(value: object) -> Any:
 
 
 def _source(source: Source) -> Any:
-    if source.kind == "entry" and source.label is None:  # Most are, and this is twice as fast.
-        return Source.entry, (source.base, source.operand)
     if type(source) is Constant:
         _require_identity(source.get(None))
     make, arguments, *labelled = source.__reduce__()
@@ -82,18 +87,22 @@ def _numpy_scalar(kind: type, data: bytes) -> object:
 
 
 def _node(node: Node) -> Any:
-    slots = [name for cls in type(node).__mro__[:-1] for name in cls.__slots__]  # type: ignore[attr-defined]
-    state = {name: getattr(node, name) for name in slots}
+    state = {name: getattr(node, name) for name in _slots(type(node))}
     if type(node) is Node and node.meta is not None and not node.meta.is_static:
         state["meta"] = None  # It is in terms of the trace's symbols, and no backend is shown it.
-    return _new_node, (type(node), state)
+    return _new_node, (type(node), *state.values())
 
 
-def _new_node(kind: type[Node], state: dict[str, Any]) -> Node:
-    node = object.__new__(kind)
-    for name, value in state.items():
+def _new_node(kind: type, *state: object) -> object:
+    node: object = object.__new__(kind)
+    for name, value in zip(_slots(kind), state, strict=True):
         setattr(node, name, value)
     return node
+
+
+@functools.cache
+def _slots(kind: type) -> list[str]:
+    return [name for cls in kind.__mro__[:-1] for name in vars(cls)["__slots__"]]
 
 
 _EVERYWHERE: dict[type, _Reducer] = {
@@ -139,18 +148,34 @@ class Writer(pickle.Pickler):
         self._reducers = {id(kind): reducer for kind, reducer in self.reducers.items()}
         self._classes: dict[int, bytes] = {}
         self._copied = {*map(id, _ATOMS), *self._reducers}
-        anchors = _anchors(point, routes.modules, routes.frames)
-        self._anchors = {id(anchor): position for position, anchor in enumerate(anchors)}
         self._names: dict[int, tuple[object, Any]] = {}
+        self._numbers: dict[int, int] = {}
+        self._count = 0
+        self.number(_anchors(point, routes.modules, routes.frames))
+
+    def number(self, values: Iterable[object]) -> None:
+        """Give each of `values` by its position in the reader's `numbered`. The caller keeps them alive."""
+        addresses = list(map(id, values))
+        self._numbers.update(zip(addresses, itertools.count(self._count)))
+        self._count += len(addresses)
+
+    def dump(self, value: object) -> None:
+        with DisableAll():
+            super().dump(value)
+
+    def reduce(self, value: Any) -> Any:
+        """How a source or a guard is made again."""
+        recipe = self.reducer_override(value)
+        return value.__reduce__() if recipe is NotImplemented else recipe
 
     def persistent_id(self, value: Any) -> Any:
         kind = type(value)
-        if id(kind) in self._copied:
-            return self._anchors.get(id(value)) if kind is Constant or kind is Program else None
         if kind is str:
             if " at 0x" in value:
                 raise NotStorable("it uses the address of an object")
             return None
+        if id(kind) in self._copied:
+            return self._numbers.get(id(value))
         known = self._names.get(id(value))
         if known is None:
             known = self._names[id(value)] = value, self._name(value)
@@ -164,8 +189,8 @@ class Writer(pickle.Pickler):
 
     def _name(self, value: Any) -> int | tuple[Source, bytes] | None:
         kind = type(value)
-        if id(value) in self._anchors:
-            return self._anchors[id(value)]
+        if id(value) in self._numbers:
+            return self._numbers[id(value)]
         if issubclass(kind, (type, types.FunctionType)) and is_own(value):
             return None
         if issubclass(kind, tuple) and str(module_of(kind)).partition(".")[0] in OWN_PACKAGES:
@@ -207,19 +232,24 @@ class Reader(pickle.Unpickler):
 
     def __init__(self, payload: bytes, point: Point, values: Sequence[object]) -> None:
         super().__init__(io.BytesIO(payload))
-        self._values, self._anchors = values, _anchors(point, modules_root(), frames_root(point.layout))
+        self._values = values
+        self.numbered = list(_anchors(point, modules_root(), frames_root(point.layout)))
         self._found: dict[int, object] = {}
         self._taken: set[int] = set()
         self._classes: dict[int, bytes] = {}
 
+    def load(self) -> Any:
+        with DisableAll():  # A user's mode would be shown every device that is made.
+            return super().load()
+
     def persistent_load(self, name: Any) -> object:
         if type(name) is int:
-            return self._anchors[name]
+            return self.numbered[name]
         if id(name) not in self._found:
             route, traits = name
             value = route.fetch(self._values)
             if id(value) in self._taken or traits_of(value, self._classes) != traits:
-                raise Mismatch(f"{route.name} is not what it was")
+                raise Mismatch(f"{route.name} is not what it was", holder_of(route))
             self._taken.add(id(value))
             self._found[id(name)] = value
         return self._found[id(name)]

@@ -40,6 +40,11 @@ def _parts(layout: Layout) -> tuple[object, ...]:
     return tuple(part for shape in layout.frames for part in (shape.program.code, shape.globals.real))
 
 
+def holder_of(route: Source) -> Source:
+    """The source that is guarded, where a route ends at its class or its code."""
+    return route.base if route.base and (route.kind == "type" or route.operand is _CODE) else route
+
+
 def is_own(value: Any) -> bool:
     """Whether it is a function or class of graphlift's that plain pickling finds by name."""
     home = module_of(value)

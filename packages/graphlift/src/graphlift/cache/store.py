@@ -1,21 +1,28 @@
-"""The disk cache, as one compiled function sees it. Whatever goes wrong here costs a trace and nothing else."""
+"""The disk cache, as one compiled function sees it. A fault here costs a trace and nothing else."""
 
 from __future__ import annotations
 
 import logging
 import os
 import pickle
+import weakref
 from collections.abc import Mapping, Sequence
 
 from graphlift.cache import entries, keys
 from graphlift.cache.directory import Directory, Entry, NotPrivate, is_enabled
+from graphlift.cache.pickling import Mismatch
 from graphlift.cache.traits import NotStorable
+from graphlift.compat import overrides
 from graphlift.tensors.compiling import Compiler
 from graphlift_guards import Check, Guard, Holds
 from graphlift_interpreter.layouts import ENTRY
 from graphlift_interpreter.points import ENTRY_LIMIT, RESUME_LIMIT, Point
 from graphlift_interpreter.segments import Segment
+from graphlift_sources import Source
 
+_MOST_MISSES, _MOST_WASTED_BYTES = 3, 1 << 16
+"""Once this many entries, of this size in all, have failed behind their screens, it is time to trace."""
+_SIBLINGS = 3
 _log = logging.getLogger("graphlift.cache")
 _written: set[str] = set()
 """A process does not load its own entries, so `reset` and a second `compile` mean the same with any cache."""
@@ -35,24 +42,27 @@ def store_for(
 class DiskStore:
     def __init__(self, directory: Directory, compiler: Compiler, recipe: str) -> None:
         self._directory, self._compiler, self._recipe = directory, compiler, recipe
+        self._loaded: weakref.WeakKeyDictionary[Segment, str] = weakref.WeakKeyDictionary()
+        self._disputes: list[Source | None] = []
+        """Where the entries failed that the last `load` tried in vain."""
 
     def load(self, point: Point, values: Sequence[object]) -> Segment | None:
+        self._disputes, wasted = [], []
         for entry in self._candidates(point, values):
-            payload = self._directory.read(entry)
+            if len(wasted) >= _MOST_MISSES and sum(wasted) >= _MOST_WASTED_BYTES:
+                break
             try:
-                if payload is None:
-                    raise OSError("it cannot be read, is damaged, or is not private")
-                segment, order, runner_name = entries.decode(payload, point, values)
+                payload = self._directory.read(entry)
+                reader = entries.screen(payload, point, values)
+                wasted.append(len(payload))
+                decoded = entries.decode(reader, point, values)
             except Exception as error:
+                self._disputes.append(error.source if isinstance(error, Mismatch) else None)
                 _log.debug("%s: %s does not fit: %s", point.cache.name, entry.path, error)
                 continue
-            if order is not None:
-                runner, conditions = order.place(self._compiler, order.inputs_for(values))
-                segment.namespace[runner_name] = runner
-                if conditions:
-                    check = segment.check
-                    segment.check = Check([*check.guards, *map(Holds, conditions)], check.reads)
+            segment = self._compiled(decoded, values)
             self._directory.note_use(entry)
+            self._loaded[segment], self._disputes = entry.path, []
             point.cache.history.loads += 1
             _log.debug("%s: loaded %s", point.cache.name, entry.path)
             return segment
@@ -65,15 +75,31 @@ class DiskStore:
             found = self._directory.find(keys.key_of(point, values, self._recipe))
         except (OSError, NotStorable):
             return []  # Saving will say why.
-        return [entry for entry in found if entry.rank >= _rank(point) and entry.path not in _written]
+        tried = {self._loaded.get(segment) for segment in point.segments}
+        fresh = [entry for entry in found if entry.path not in tried and entry.path not in _written]
+        return [entry for entry in fresh if entry.rank >= _rank(point)]
+
+    def _compiled(self, decoded: entries.Decoded, values: Sequence[object]) -> Segment:
+        segment, order, runner_name = decoded
+        if order is not None:
+            with overrides.DisableAll():
+                inputs = order.inputs_for(values)
+            with overrides.modes_removed():
+                segment.namespace[runner_name], conditions = order.place(self._compiler, inputs)
+            if conditions:
+                check = segment.check
+                segment.check = Check([*check.guards, *map(Holds, conditions)], check.reads)
+        return segment
 
     def save(self, point: Point, values: Sequence[object], segment: Segment, causes: Sequence[Guard]) -> None:
-        cache = point.cache
+        cache, disputes, self._disputes = point.cache, self._disputes, []
+        disputes += [entries.mismatch_of(each.check, values).source for each in point.segments[-_SIBLINGS:]]
         variants = 2 * (ENTRY_LIMIT if point.layout is ENTRY else RESUME_LIMIT)
         try:
             if keys.SOURCE_DIGEST is None:
                 raise NotStorable("graphlift's own files cannot be read")
-            key, payload = keys.key_of(point, values, self._recipe), entries.encode(point, segment, causes)
+            payload = entries.encode(point, segment, causes, list(filter(None, disputes)))
+            key = keys.key_of(point, values, self._recipe)
             _written.add(self._directory.write(key, _rank(point), payload, variants=variants))
             return
         except (NotStorable, pickle.PicklingError) as error:

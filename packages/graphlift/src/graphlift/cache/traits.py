@@ -25,16 +25,16 @@ from graphlift_variables.classes import is_fixed
 from graphlift_variables.loading import C_FIELDS, C_METHODS, TUPLE_GETTER
 from graphlift_variables.rulebook import MRO
 
-OWN_PACKAGES = frozenset(
-    ["graphlift", *(f"graphlift_{layer}" for layer in "sources guards effects variables interpreter".split())]
-)
+_LAYERS = ("sources", "guards", "effects", "variables", "interpreter")
+OWN_PACKAGES = frozenset(["graphlift", *(f"graphlift_{layer}" for layer in _LAYERS)])
 _KEYED_PACKAGES = frozenset({*OWN_PACKAGES, "torch", "numpy", *sys.stdlib_module_names})
 DESCRIPTORS = (*C_METHODS, *C_FIELDS)
 _KNOWN_BY_TEXT = (torch.dtype, torch.layout, torch.memory_format, torch.finfo, torch.iinfo, numpy.ufunc)
 _SCALARS = (types.NoneType, types.EllipsisType, bool, int, float, complex, str, bytes)
 _CODE_FIELDS = operator.attrgetter(
-    *"co_code co_names co_varnames co_freevars co_cellvars co_argcount co_posonlyargcount co_kwonlyargcount "
-    "co_flags co_exceptiontable co_linetable co_firstlineno co_filename co_name co_qualname".split()
+    *("co_code", "co_names", "co_varnames", "co_freevars", "co_cellvars", "co_flags", "co_exceptiontable"),
+    *("co_argcount", "co_posonlyargcount", "co_kwonlyargcount"),
+    *("co_linetable", "co_firstlineno", "co_filename", "co_name", "co_qualname"),
 )
 _CLASS_FIELDS = [vars(type)[f"__{name}__"] for name in ("name", "qualname", "basicsize", "dictoffset")]
 _FLAGS, _MODULE = vars(type)["__flags__"], vars(type)["__module__"]
@@ -112,7 +112,7 @@ def _traits(value: Any) -> object:
     if kind in DESCRIPTORS:
         return value.__name__, class_name(value.__objclass__)
     if kind is dict:
-        return "__graphlift_polyfill__" in value, "__builtins__" in value
+        return "__graphlift_polyfill__" in value, bool(value.get("__builtins__"))
     if issubclass(kind, (*names.OPERATOR_TYPES, *names.OPERATOR_HOLDERS)):
         return _operator_traits(value)
     if issubclass(kind, types.ModuleType):
@@ -201,7 +201,7 @@ def links_of(value: Any) -> list[tuple[Source, object]]:
     kind = type(value)
     if issubclass(kind, type) and kind is not type:
         return [(Constant(value).type(), kind)]
-    if kind is dict and "__builtins__" in value:
+    if kind is dict and value.get("__builtins__"):  # A named tuple's are empty, and never consulted.
         return [(Constant(value).entry("__builtins__"), value["__builtins__"])]
     if kind in DESCRIPTORS and not is_fixed(value.__objclass__):
         return [(Constant(value).field(vars(kind)["__objclass__"]), value.__objclass__)]
