@@ -7,9 +7,9 @@ import zlib
 import numpy as np
 import pytest
 import torch
-from compiled import check
 
 import graphlift
+from compiled import check
 from graphlift import rules
 
 X = torch.arange(6.0).view(2, 3)

@@ -97,3 +97,15 @@ def test_a_staged_project_stands_alone(layer, tmp_path):
     assert not list(tmp_path.rglob("*.so"))
     assert bool(list(tmp_path.rglob("*.cpp"))) == layer.is_native
     assert (tmp_path / "LICENSE").exists()
+
+
+def test_no_documented_install_asks_an_index_for_a_bare_name_of_ours():
+    texts = [
+        file.read_text()
+        for pattern in ("README.md", "docs/**/*.md", "packages/*/README.md", "packages/*/src/**/*.py")
+        for file in ROOT.glob(pattern)
+    ]
+    commands = [command for text in texts for command in re.findall(r"pip install ([^`&\n]*)", text)]
+    words = [word.strip("'\"") for command in commands for word in command.split()]
+    ours = [word for word in words if word.startswith("graphlift")]
+    assert ours and all(word.endswith(f"=={TOP.pyproject['project']['version']}") for word in ours), ours
