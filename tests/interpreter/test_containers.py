@@ -1,7 +1,7 @@
 """Sequences, sets and strings, and the identities of containers that hold each other."""
 
 import copy
-from collections import deque
+from collections import OrderedDict, deque
 
 from exactness import attempt, exact
 from fuzzing.library import Key, LoggedList, LoggedSet, Pair, Record, Row, Slots
@@ -96,3 +96,46 @@ def test_strings_ranges_and_slices(text, count, ratio):
 def test_copies(items):
     items.append(items)
     return copy.copy(items), copy.copy(items[0]), copy.deepcopy(items)
+
+
+def emptied_down_to(*members):
+    """Equal to the plain set of `members`, but with a larger table."""
+    made = {*members, *range(100, 140)}
+    for extra in range(100, 140):
+        made.discard(extra)
+    return made
+
+
+@exact(lambda: [{1, 9, 3}, frozenset({3, 17, 4})])
+def test_the_order_of_sets_that_are_made_from_those_passed_in(left, right):
+    made = [list(each) for each in (left | right, left - right, left & right, set(right), left.copy())]
+    left.add(25)
+    left.discard(1)
+    return made, list(left), left.pop(), sum(left)
+
+
+@exact(lambda: [{1, 2}], lambda: [emptied_down_to(1, 2)], lambda: [{1, 2}], breaks=None)
+def test_an_equal_set_with_another_table_is_told_apart(members):
+    members.add(8)
+    return list(members)
+
+
+@exact(lambda: [emptied_down_to(1, 2)])
+def test_sorting_a_set_does_not_need_its_order(members):
+    members.add(8)
+    return sorted(members)
+
+
+@exact()
+def test_subclasses_are_shown_and_copied():
+    class Queue(deque):
+        pass
+
+    class Ordered(OrderedDict):
+        pass
+
+    class Count(int):
+        pass
+
+    queue, count = Queue([1], 3), copy.deepcopy(Count(2))
+    return repr(queue + queue), repr(Ordered(a=1)), f"{count:03}", type(count).__name__, range(count)

@@ -2,11 +2,17 @@
 
 import contextlib
 import functools
+import gc
 import itertools
 import operator
 import sys
+import traceback
+import weakref
+
+import pytest
 
 from exactness import attempt, exact, scenario
+from graphlift_interpreter import Capturer, disable, graph_break
 
 
 @exact(lambda: [[]])
@@ -81,7 +87,14 @@ def test_generators_that_escape(log):
 
 @exact(lambda: [[3, 1, 2]])
 def test_iterators_that_escape(items):
-    made = [iter(items), reversed(items), zip(items, "ab"), map(abs, items), enumerate(items), iter({1: 2, 3: 4})]
+    made = [
+        iter(items),
+        reversed(items),
+        zip(items, "ab"),
+        map(abs, items),
+        enumerate(items),
+        iter({1: 2, 3: 4}),
+    ]
     return [next(each) for each in made], made
 
 
@@ -90,3 +103,41 @@ def test_itertools_functools_and_operator(items):
     groups = [(key, list(group)) for key, group in itertools.groupby(items, lambda item: item % 2)]
     pairs = list(itertools.islice(itertools.product(items, itertools.chain("a", "b")), 1, None, 2))
     return groups, pairs, functools.reduce(operator.sub, items), sorted(pairs, key=operator.itemgetter(0))
+
+
+class Token:
+    pass
+
+
+@pytest.mark.parametrize("how", ["traced", "at a break", "escaping"])
+def test_an_exception_that_has_been_handled_keeps_nothing_alive(how):
+    def fail(token):
+        raise KeyError(token)
+
+    def run(token):
+        try:
+            (disable(fail) if how == "at a break" else fail)(token)
+        except KeyError:
+            if how == "escaping":
+                raise
+            graph_break()
+
+    compiled = Capturer().compile(run)
+    attempt(compiled, Token())
+    reference = weakref.ref(token := Token())
+    gc.disable()
+    try:
+        attempt(compiled, token)
+        del token
+        assert reference() is None
+    finally:
+        gc.enable()
+
+
+@exact(breaks=None)
+def test_a_traceback_names_the_lines():
+    def fail():
+        return 1 / 0
+
+    error = attempt(fail)
+    return [(entry.name, entry.lineno, entry.line) for entry in traceback.extract_tb(error.__traceback__)]

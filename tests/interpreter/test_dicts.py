@@ -14,12 +14,22 @@ from fuzzing.library import Colour, Frozen, Key, LoggedDict, Output
 def test_equal_numbers_are_one_key(entries):
     entries[1.0] = "b"
     entries[True] += "c"
-    return {1.0: 0, 1: 1, True: 2}, entries[1]
+    return {1.0: 0, 1: 1, True: 2}, entries[1]  # noqa: F601
 
 
 @exact()
 def test_keys_of_every_hashable_kind():
-    keys = [None, (1, ("a", len)), Colour.RED, int, attempt, math, functools.partial(len), object(), Frozen(1)]
+    keys = [
+        None,
+        (1, ("a", len)),
+        Colour.RED,
+        int,
+        attempt,
+        math,
+        functools.partial(len),
+        object(),
+        Frozen(1),
+    ]
     entries = {key: position for position, key in enumerate(keys)}
     return [entries[key] for key in keys], Frozen(1) in entries, Frozen(2) in entries
 
@@ -100,3 +110,22 @@ def test_an_unrelated_import_does_not_recompile(wrap):
 @exact(lambda: [{"a": 1, "b": 2}], lambda: [{"b": 2, "a": 1}], captures=2)
 def test_an_order_that_was_observed_is_guarded(entries):
     return list(entries)
+
+
+@exact(lambda: [[], []])
+def test_bound_methods_as_keys(left, right):
+    table = {left.append: "left", right.append: "right", left.pop: "pop"}
+    return table[left.append], table[right.append], table.get(right.pop), len(table)
+
+
+@exact(lambda: [[], []], lambda: [[]] * 2, captures=2)
+def test_methods_of_one_object_are_one_key(left, right):
+    return len({left.append, right.append})
+
+
+@exact(lambda: [{"a": 1}])
+def test_proxies_of_any_mapping(entries):
+    proxy = MappingProxyType(ChainMap({}, entries))
+    view = entries.keys().mapping
+    entries["b"] = 2
+    return proxy.get("b"), list(proxy.items()), {"c": 3} | view, repr(view), "{a}{b}".format_map(proxy)

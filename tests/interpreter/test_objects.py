@@ -190,3 +190,30 @@ def test_late_changes_to_a_class_are_noticed(wrap):
     results.append(call(instance))
     instance.method = lambda: "own"
     return results, call(instance)
+
+
+class Attributes(dict):
+    def __init__(self, **entries):
+        super().__init__(**entries)
+        self.__dict__ = self
+
+
+class Plain:
+    def __getattr__(self, name):
+        raise AttributeError("own words")
+
+
+@exact(lambda: [Plain(), {"given": 1}])
+def test_an_assigned_dict_is_shared(existing, entries):
+    made, other = Attributes(a=1), Plain()
+    made.b = 2
+    earlier = vars(other), vars(existing)
+    other.__dict__ = existing.__dict__ = entries
+    other.added = 3
+    return made, made["b"], other, existing.added, earlier, vars(other) is entries
+
+
+@exact(lambda: [Plain()])
+def test_an_error_from_a_hook_learns_what_was_looked_up(obj):
+    error = attempt(lambda: obj.missing)
+    return error.args, error.name, error.obj is obj

@@ -1,8 +1,7 @@
 """Compare captured Python with plain Python, and state how many breaks and captures that may take."""
 
-from snapshots import first_difference, observe
-
 from graphlift_interpreter import Capturer, history_of
+from snapshots import first_difference, observe
 
 
 def assert_exact(scenario, *, breaks=0, captures=None, break_at=None):
@@ -18,7 +17,9 @@ def assert_exact(scenario, *, breaks=0, captures=None, break_at=None):
         return compiled
 
     expected = observe(lambda: scenario(lambda function: function), ())
-    assert expected["outcome"][1] == "'returned'", f"the scenario fails in plain Python: {expected['outcome']}"
+    assert expected["outcome"][1] == "'returned'", (
+        f"the scenario fails in plain Python: {expected['outcome']}"
+    )
     difference = first_difference(expected, observe(lambda: scenario(capture), ()))
     assert difference is None, difference
     found = [f"line {each.line}: {each.detail}" for history in histories for each in history.breaks]

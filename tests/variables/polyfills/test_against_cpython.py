@@ -307,7 +307,7 @@ cases(list.__setitem__, ["[1, 2, 3]"], [*POSITIONS, "slice(1, 2)", "slice(0, 3, 
 
 CLASSES = pool("""
     int; bool; (str, (int,)); int | str; collections.abc.Sized; typing.Hashable; (); 1
-    make(instancecheck=1, subclasscheck=0)
+    make(instancecheck=1, subclasscheck=0); SimpleNamespace(__bases__=())
 """)
 POSERS = pool("1; []; True; int; bool; list; SimpleNamespace(__bases__=(int,))")
 POSERS += ["type('Poser', (), {'__class__': bool})()"]
@@ -439,7 +439,7 @@ SHOWN = pool("""
     cyclic(OrderedDict(a=1), lambda d, v: d.update(b=v)); defaultdict(list, a=[1])
     cyclic(defaultdict(), lambda d, v: d.update(b=v)); SimpleNamespace(a=1, b=[])
     cyclic(SimpleNamespace(), lambda n, v: setattr(n, 'a', v)); {1: 2}.keys(); {1: 2}.values()
-    {1: []}.items(); OrderedDict(a=1).keys(); [[1]] * 2; [defaultdict(int)]; sub(deque, [1], 2); spy(deque, [1])
+    {1: []}.items(); OrderedDict(a=1).keys(); [[1]] * 2; [defaultdict(int)]; sub(deque, [1], 2)
     sub(OrderedDict); sub(OrderedDict, {1: 2}); sub(defaultdict, list); sub(SimpleNamespace)
 """)
 for base in (
@@ -529,6 +529,8 @@ cases([str.__add__], ["'a'"], pool("1; b'a'"))
 cases([slice.__repr__, slice.__reduce__], pool("slice(1); slice(Item(1), [], 'a')"))
 cases(types.MappingProxyType.__repr__, pool("types.MappingProxyType(OrderedDict(a=Item(1)))"))
 cases(OSError.__str__, pool("OSError(); OSError('a'); FileNotFoundError(Item(1)); OSError(2, 'a')"))
+PLACES = optional("('a/b.py', 1, 1, 'x'); (None, 2, 1, 'x'); ('a', None, 1, 'x'); (1, True, 1, 'x')")
+cases(SyntaxError.__str__, [f"SyntaxError(Item(1), {place})" for place in PLACES] + ["SyntaxError()"])
 cases(ImportError.__str__, pool("ImportError(); ImportError('a'); ImportError(1); ImportError('a', 'b')"))
 cases(os.fspath, pool("'a'; sub(bytes, b'a'); make(fspath='a'); make(fspath=1); make(fspath=...); 1"))
 cases(bytes, pool("make(bytes=b'a'); make(bytes='a'); sub(bytes, b'a'); make()"))

@@ -43,6 +43,20 @@ class Class(Instance):
     def constant(self) -> Any:
         return self.real if self.source is not None else super().constant()
 
+    def rename(self, descriptor: Any, text: str) -> None:
+        """Set the name, qualified name or module of a new class. Its shell must show them too."""
+        name, before = descriptor.__name__, set(vars(self.real))
+        self.skeleton["__qualname__"] = self.real.__qualname__
+        self.tracer.natively(descriptor.__set__, self.real, text)
+        if name != "__name__":
+            self.skeleton[name] = text
+        if name == "__module__":
+            self.attributes.store(name, Constant(text))
+        for dropped in before - vars(self.real).keys():  # A class that has moved loses its first line.
+            self.skeleton.pop(dropped, None)
+            self.attributes.entries.pop(dropped, None)
+        self.tracer.class_changed(self)
+
     def create(self, out: Emitter) -> str:
         return out.constant(self.real) if is_fixed(self.real) else super().create(out)
 

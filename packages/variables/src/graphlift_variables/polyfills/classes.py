@@ -6,7 +6,7 @@ import operator
 from types import UnionType
 from typing import Any
 
-from ..primitives import MISSING, is_subtype, lookup_special, untraceable
+from ..primitives import MISSING, is_subtype, lookup_special
 from .registry import replaces
 
 __graphlift_polyfill__ = True
@@ -33,7 +33,10 @@ def isinstance_(value: Any, classes: Any, /) -> bool:
         return False
     check = lookup_special(classes, "__instancecheck__")
     if check is MISSING:
-        untraceable("isinstance() with something that is not a class")
+        if _bases(classes) is None:
+            raise TypeError("isinstance() arg 2 must be a type, a tuple of types, or a union")
+        claimed = getattr(value, "__class__", MISSING)
+        return claimed is not MISSING and _claims_descent(claimed, classes)
     return operator.truth(check(value))
 
 
@@ -57,7 +60,11 @@ def issubclass_(derived: Any, classes: Any, /) -> bool:
         return False
     check = lookup_special(classes, "__subclasscheck__")
     if check is MISSING:
-        untraceable("issubclass() with something that is not a class")
+        if _bases(derived) is None:
+            raise TypeError("issubclass() arg 1 must be a class")
+        if _bases(classes) is None:
+            raise TypeError("issubclass() arg 2 must be a class, a tuple of classes, or a union")
+        return _claims_descent(derived, classes)
     return operator.truth(check(derived))
 
 

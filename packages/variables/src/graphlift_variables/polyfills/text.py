@@ -13,6 +13,7 @@ __graphlift_polyfill__ = True
 
 _ARGS = vars(BaseException)["args"]
 _IMPORT_MESSAGE = vars(ImportError)["msg"]
+_SYNTAX_ERROR_FIELDS = tuple(vars(SyntaxError)[name] for name in ("msg", "filename", "lineno"))
 _OS_ERROR_FIELDS = tuple(vars(OSError)[name] for name in ("errno", "strerror", "filename"))
 
 
@@ -133,9 +134,21 @@ def key_error_str(self: Any, /) -> Any:
 
 @replaces(OSError.__str__)
 def os_error_str(self: Any, /) -> Any:
-    if len(_ARGS.__get__(self)) > 1 or any(field.__get__(self) is not None for field in _OS_ERROR_FIELDS):
-        return untraceable("an OSError with a number or a file")
+    number, text, filename = [field.__get__(self) for field in _OS_ERROR_FIELDS]
+    if filename is None and number is not None and text is not None:
+        return f"[Errno {number!s}] {text!s}"
+    if filename is not None or number is not None or text is not None or len(_ARGS.__get__(self)) > 1:
+        return untraceable("an OSError with a file, or with some fields unset")
     return exception_str(self)
+
+
+@replaces(SyntaxError.__str__)
+def syntax_error_str(self: Any, /) -> Any:
+    message, filename, line = [field.__get__(self) for field in _SYNTAX_ERROR_FIELDS]
+    place = [str.rpartition(filename, os.sep)[2]] if is_subtype(type(filename), str) else []
+    if type(line) is int:
+        place.append(f"line {line}")
+    return f"{message!s} ({', '.join(place)})" if place else str(message)
 
 
 @replaces(ImportError.__str__)

@@ -17,7 +17,7 @@ from graphlift_variables.functions import FIELDS, Function
 from graphlift_variables.instances import CELL_CONTENTS, Built, Instance, Method
 from graphlift_variables.loading import C_FIELDS, TUPLE_GETTER
 from graphlift_variables.mappings import Dict, View, new_dict, new_view
-from graphlift_variables.polyfills.versions import SINCE_3_13, SINCE_3_14
+from graphlift_variables.polyfills.versions import SINCE_3_14
 from graphlift_variables.primitives import is_subtype
 from graphlift_variables.refusals import attribute_refusal, double_of
 from graphlift_variables.rulebook import PYTHON
@@ -160,18 +160,14 @@ def _write_class_field(tracer: Tracer, cls: Class, descriptor: Any, value: Varia
     if descriptor.__objclass__ is not type or is_fixed(cls.real):
         return None
     is_text = cls.source is None and value.kind is str
-    if is_text and name in ("__name__", "__qualname__", "__module__", "__doc__"):
-        if name == "__module__" and SINCE_3_13:
-            cls.attributes.entries.pop("__firstlineno__", None)
-        tracer.natively(descriptor.__set__, cls.real, value.constant())
-        if name == "__qualname__":
-            cls.skeleton[name] = value.constant()
-    elif cls.source is None and name == "__abstractmethods__" and value.kind is frozenset:
+    if is_text and name in ("__name__", "__qualname__", "__module__"):
+        cls.rename(descriptor, value.constant())
+        return NONE
+    if cls.source is None and name == "__abstractmethods__" and value.kind is frozenset:
         descriptor.__set__(cls.real, value.force().members)  # type: ignore[attr-defined]
-    elif name != "__annotations__" or SINCE_3_14:
+    elif name != "__doc__" and (name != "__annotations__" or SINCE_3_14):
         return None
-    if name not in ("__name__", "__qualname__"):
-        store_in_class(tracer, cls, name, value)
+    store_in_class(tracer, cls, name, value)
     return NONE
 
 

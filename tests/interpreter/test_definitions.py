@@ -1,0 +1,110 @@
+"""Classes and functions that are defined inside, with the decorators and hints that they usually carry."""
+
+import collections
+import dataclasses
+import enum
+import functools
+import typing
+
+from exactness import attempt, exact, scenario
+from graphlift_interpreter import graph_break
+
+
+class Layer:
+    pass
+
+
+@exact()
+def test_type_hints():
+    def inner(
+        a: typing.Optional[int],  # noqa: UP045
+        b: list[Layer],
+        c: Layer | None,
+        d: typing.Callable[[int], int],
+    ):
+        return a
+
+    return inner(1, 2, 3, 4), typing.cast(typing.Sequence[Layer], 5), typing.get_args(typing.Union[int, str])  # noqa: UP007
+
+
+@exact(lambda: [int], lambda: [Layer], lambda: [int], captures=2)
+def test_a_hint_follows_its_argument(cls):
+    return repr(typing.Sequence[cls]), repr(list[cls])
+
+
+@exact()
+def test_dataclasses():
+    @dataclasses.dataclass(frozen=True, slots=True, kw_only=True)
+    class Point:
+        x: int
+        tags: list = dataclasses.field(default_factory=list)
+
+    point = Point(x=1)
+    return repr(point), dataclasses.asdict(point), Point.__doc__, Point.__qualname__, point == Point(x=1)
+
+
+@exact()
+def test_namedtuples():
+    Pair = collections.namedtuple("Pair", "first second", defaults=[2])
+    return Pair(1)._asdict(), repr(Pair(1)), Pair.__module__, Pair.__new__.__builtins__
+
+
+@exact(breaks=1)
+def test_a_rebuilt_function_keeps_its_built_ins():
+    Pair = collections.namedtuple("Pair", "first second")
+    graph_break()
+    return Pair.__new__.__builtins__, list(Pair.__new__.__globals__), Pair.__module__, Pair(1, 2).second
+
+
+@exact()
+def test_enums():
+    class Mode(enum.Enum):
+        TRAIN = 1
+        EVAL = 2
+
+    return Mode(2).name, [mode.value for mode in Mode]
+
+
+@exact(breaks=1)
+def test_a_class_is_renamed_and_documented():
+    made = type("Old", (Layer,), {})
+    made.__name__, made.__qualname__, made.__module__, made.__doc__ = "New", "Outer.New", "home", "Text."
+    before = repr(made), made.__name__, made.__doc__, attempt(lambda: made().missing).args
+    graph_break()
+    return before, repr(made), made.__name__, made.__module__, made.__doc__, made.mro()
+
+
+@exact(breaks=1)
+def test_a_class_that_is_never_used_again_is_still_a_subclass():
+    class Base:
+        pass
+
+    class Derived(Base):
+        pass
+
+    return [cls.__name__ for cls in Base.__subclasses__()]
+
+
+@scenario(captures=None)
+def test_a_protocol_is_checked(wrap):
+    @typing.runtime_checkable
+    class Sized(typing.Protocol):
+        def __len__(self): ...
+
+    check = wrap(lambda value: isinstance(value, Sized))
+    return [check(value) for value in ([], 1, [])]
+
+
+@exact()
+def test_dispatch_and_ordering_decorators():
+    @functools.total_ordering
+    class Version:
+        def __init__(self, number):
+            self.number = number
+
+        def __lt__(self, other):
+            return self.number < other.number
+
+        plus = functools.partialmethod(lambda self, a, b: self.number + a + b, 1)
+
+    return Version(1) > Version(2), Version(1).plus(2), [name for name in dir(Version(1)) if name[0] != "_"]
