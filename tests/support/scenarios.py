@@ -1,4 +1,4 @@
-"""Run a scenario plainly and compiled. A scenario is a function of `jit`, and returns what is to be compared."""
+"""Run a scenario plainly and compiled. It is a function of `jit`, and returns what is to be compared."""
 
 import functools
 
@@ -8,8 +8,6 @@ from snapshots import Snapshot, first_difference
 
 import graphlift
 from compiled import Counting, observed
-
-BACKENDS = ["eager", "aot_eager", pytest.param("inductor", marks=pytest.mark.slow)]
 
 
 def whole(*shape):
@@ -34,7 +32,8 @@ def compare(scenario, backend):
     counting = Counting(backend)
     jits = (lambda function, **options: function, functools.partial(graphlift.compile, backend=counting))
     plain, compiled = (observed(functools.partial(scenario, jit), (), 0) for jit in jits)
-    assert plain["outcome"][1] == Snapshot()("returned"), f"the scenario itself fails: {plain['outcome']}"
+    for seen in (plain, compiled):
+        assert seen["outcome"][1] == Snapshot()("returned"), seen["outcome"]
     difference = first_difference(plain, compiled)
     assert difference is None, difference
     return counting
@@ -50,10 +49,16 @@ def twice(function, make, **options):
     return scenario
 
 
-def table(cases):
-    """Parametrises a test by the name and the value of each case, and by backend."""
-    by_case = pytest.mark.parametrize("case", cases.values(), ids=list(cases))
-    return lambda test: by_case(pytest.mark.parametrize("backend", BACKENDS)(test))
+def table(cases, *, only_eager=()):
+    """Parametrises a test by case and backend. `only_eager` names the known differences of compilers."""
+    assert set(only_eager) <= cases.keys()
+    rows = [
+        pytest.param(case, backend, id=f"{name}-{backend}", marks=[pytest.mark.slow] * (backend == "inductor"))
+        for backend in ("eager", "aot_eager", "inductor")
+        for name, case in cases.items()
+        if backend == "eager" or name not in only_eager
+    ]
+    return pytest.mark.parametrize(("case", "backend"), rows)
 
 
 class Cases(dict):

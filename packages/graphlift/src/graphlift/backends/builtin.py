@@ -11,6 +11,7 @@ from typing import Any
 from torch import fx
 
 from graphlift.backends import float_rules, floats
+from graphlift.backends.ambient_modes import Compile, compile_in_ambient_mode
 from graphlift.backends.freezing import compile_frozen
 from graphlift.backends.settings import inductor_config
 from graphlift.compat import compilers
@@ -29,8 +30,7 @@ def aot_eager(
     gm: fx.GraphModule, example_inputs: Sequence[Any], *, mode: str | None = None, options: _Options = None
 ) -> Callable[..., Any]:
     """Trace forward and backward with AOTAutograd, and run both with eager kernels."""
-    with compilers.compiling(example_inputs):
-        return compilers.run_aot_eager(_traceable_copy(gm), example_inputs)
+    return _trace(gm, example_inputs, compilers.run_aot_eager)
 
 
 def inductor(
@@ -43,10 +43,13 @@ def inductor(
         config=config,
         cacheable={floats.call_with_float_tensors: (floats, float_rules)},
     )
-    with compilers.compiling(example_inputs):
+
+    def compile_graph(graph: fx.GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
         if compilers.inductor_freezes(config):
-            return compile_frozen(_traceable_copy(gm), example_inputs, run, gm.forward)
-        return run(_traceable_copy(gm), example_inputs)
+            return compile_frozen(graph, inputs, run, gm.forward)
+        return run(graph, inputs)
+
+    return _trace(gm, example_inputs, compile_graph)
 
 
 def from_torch(name: str) -> Callable[..., Any]:
@@ -57,14 +60,14 @@ def from_torch(name: str) -> Callable[..., Any]:
 
     @functools.wraps(backend, updated=())
     def adapted(gm: fx.GraphModule, example_inputs: Sequence[Any], **settings: Any) -> Any:
-        with compilers.compiling(example_inputs):
-            return backend(_traceable_copy(gm), list(example_inputs), **settings)
+        return _trace(gm, example_inputs, lambda graph, inputs: backend(graph, list(inputs), **settings))
 
     return adapted
 
 
-def _traceable_copy(gm: fx.GraphModule) -> fx.GraphModule:
-    """A graph that a compiler may own and change. It shares `gm`'s tensors, and none of its annotations."""
+def _trace(gm: fx.GraphModule, example_inputs: Sequence[Any], compile_graph: Compile) -> Callable[..., Any]:
+    """The compiler gets a graph of its own, which shares `gm`'s tensors and none of its annotations."""
     graph = copy.deepcopy(gm.graph)
     floats.tensorify_floats(graph)
-    return fx.GraphModule(gm, graph)
+    with compilers.compiling(example_inputs):
+        return compile_in_ambient_mode(fx.GraphModule(gm, graph), example_inputs, compile_graph)

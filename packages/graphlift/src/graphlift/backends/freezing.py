@@ -12,13 +12,14 @@ from typing import Any
 import torch
 from torch import fx
 
+from graphlift.backends.ambient_modes import Compile
 from graphlift.compat import compilers
 
 
 def compile_frozen(
     gm: fx.GraphModule,
     example_inputs: Sequence[Any],
-    compile_graph: Callable[[fx.GraphModule, Sequence[Any]], Callable[..., Any]],
+    compile_graph: Compile,
     fallback: Callable[..., Any],
 ) -> Callable[..., Any]:
     """Compile `gm` with its parameters and buffers as constants. Calls with other ones go to `fallback`."""

@@ -1,4 +1,4 @@
-"""The inside of `torch.autograd.Function`, and of forward-mode differentiation."""
+"""The inside of `torch.autograd.Function`, of the engine, and of forward-mode differentiation."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -6,6 +6,8 @@ from typing import Any
 
 import torch
 from torch.autograd import Function, forward_ad
+from torch.autograd.graph import get_gradient_edge
+from torch.utils import checkpoint
 
 APPLY = vars(Function)["apply"].__func__
 CONTEXT_CLASS = "_backward_cls"
@@ -42,3 +44,43 @@ def history_giver(cls: Any) -> Callable[[Sequence[Any], dict[str, Any], Sequence
         return apply(*inputs)
 
     return give_history
+
+
+def compiled_outputs(tensors: Sequence[torch.Tensor], outputs: Sequence[Any]) -> dict[int, int]:
+    """If AOTAutograd made one node from just these inputs, where each output of that is among `outputs`."""
+    nodes = [getattr(output, "grad_fn", None) for output in outputs]
+    node = next((each for each in nodes if type(each).__name__ == "CompiledFunctionBackward"), None)
+    edges = [get_gradient_edge(each)[:2] if each.requires_grad else (None, 0) for each in tensors]
+    if node is None or list(node.next_functions) != edges:
+        return {}
+    return {outputs[at].output_nr: at for at, each in enumerate(nodes) if each is node}
+
+
+def ends_recomputation(error: BaseException) -> bool:
+    """Whether `checkpoint` raised it, from a hook, because it has all the tensors that it wanted again."""
+    return type(error) is checkpoint._StopRecomputationError
+
+
+def saved_tensors_are_hooked() -> bool:
+    """Whether something such as checkpointing decides what is kept for the backward pass."""
+    return torch._C._autograd._top_saved_tensors_default_hooks(True) is not None  # type: ignore[attr-defined]
+
+
+backward_keeps_graph: Callable[[], bool] = torch._C._autograd._get_current_graph_task_keep_graph
+
+
+class _Alias(Function):
+    @staticmethod
+    def forward(ctx: Any, tensor: torch.Tensor) -> torch.Tensor:
+        return tensor.detach()
+
+    @staticmethod
+    def backward(ctx: Any, *grads: torch.Tensor) -> Any:
+        return grads
+
+
+def as_it_stands(tensor: torch.Tensor) -> torch.Tensor:
+    """`tensor` with its present history. A later one could lead back to its holder, in a cycle."""
+    if not tensor.requires_grad:
+        return tensor.detach()
+    return tensor if tensor.is_leaf else _Alias.apply(tensor)  # type: ignore[no-untyped-call]

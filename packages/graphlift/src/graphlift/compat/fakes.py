@@ -4,6 +4,7 @@ import contextlib
 import functools
 import logging
 import threading
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,15 +17,40 @@ NEEDS_DATA = (fake_tensor.DataDependentOutputException, fake_tensor.DynamicOutpu
 HAS_NO_FAKE = (fake_tensor.UnsupportedOperatorException, fake_tensor.UnsupportedFakeTensorException)
 FakeMode = fake_tensor.FakeTensorMode
 
+_INDEXES = (
+    "index",
+    "embedding",
+    "_embedding",
+    "gather",
+    "scatter",
+    "take",
+    "put",
+    "masked_scatter",
+    "one_hot",
+)
+"""On CUDA, a bad index is an assertion on the device, after which nothing runs there."""
 _CHECKS_DATA = (
-    *("index", "embedding", "_embedding", "gather", "scatter", "take", "put", "masked_scatter", "one_hot"),
     *("nll_loss", "binary_cross_entropy", "multi_margin", "multilabel", "_ctc", "max_unpool", "searchsorted"),
     *("multinomial", "bernoulli", "poisson", "_assert", "_linalg_check", "cholesky", "repeat_interleave"),
+    *("_linalg_svd", "_linalg_eig", "linalg_eig", "linalg_pinv", "linalg_lstsq", "histc", "histogram"),
 )
 _DIVISIONS = ("div", "floor_divide", "remainder", "fmod")
+_set_hooks_tracing = torch._C._autograd._saved_tensors_hooks_set_tracing  # type: ignore[attr-defined]
+"""While this is on, the user's hooks for saved tensors are not called."""
 _running = threading.local()
 # A failed op is reported by the real call that follows; torch's own report of it would be noise.
 logging.getLogger(fake_tensor.__name__).addFilter(lambda _: not getattr(_running, "active", False))
+
+
+class _WhileFaking:
+    """Stands for the pattern in a warnings filter. `catch_warnings` would act on every thread."""
+
+    def match(self, text: str) -> bool:
+        """The real call will warn again, unless the warning is from C++, which may give it only once."""
+        return getattr(_running, "active", False) and "(Triggered internally at" not in text
+
+
+_SILENCE = ("ignore", _WhileFaking(), Warning, None, 0)
 
 
 @dataclass
@@ -34,6 +60,7 @@ class Conduct:
     is_random: bool = False
     is_fallible: bool = False
     """Whether some data would make it raise."""
+    is_recoverable: bool = False
     has_effect: bool = False
     """Whether it acts on the world, so that it must run exactly once."""
 
@@ -53,12 +80,18 @@ class WatchedMode(FakeMode):
     def watching(self) -> Iterator[Conduct]:
         self.conduct = Conduct()
         symbolic = contextlib.nullcontext() if self.shape_env is None else enable_python_dispatcher()
+        filters: Any = warnings.filters
         _running.active = True
+        filters.insert(0, _SILENCE)
+        was_tracing = _set_hooks_tracing(True)
         try:
             with self, symbolic:
                 yield self.conduct
         finally:
             _running.active = False
+            _set_hooks_tracing(was_tracing)
+            with contextlib.suppress(ValueError):
+                filters.remove(_SILENCE)
 
 
 @functools.cache
@@ -81,10 +114,14 @@ def _note(conduct: Conduct, op: Any, args: Sequence[Any], kwargs: dict[str, Any]
         conduct.is_random |= is_random and not is_off
     if op.namespace in ("aten", "prims"):
         divides_ints = name.startswith(_DIVISIONS) and not any(map(_is_inexact, args))
-        conduct.is_fallible |= divides_ints or name.startswith(_CHECKS_DATA)
+        has_deviations = name == "normal" and op._overloadname.partition("_")[2].startswith("Tensor")
+        indexes = name.startswith(_INDEXES)
+        conduct.is_recoverable |= divides_ints or has_deviations or name.startswith(_CHECKS_DATA)
+        conduct.is_recoverable |= indexes and not (args and getattr(args[0], "is_cuda", False))
+        conduct.is_fallible |= indexes or conduct.is_recoverable
         conduct.has_effect |= name == "_print"
     else:
-        conduct.is_fallible = True
+        conduct.is_fallible = conduct.is_recoverable = True
         conduct.has_effect |= "c10d" in op.namespace or not (schema.returns or schema.is_mutable)
 
 

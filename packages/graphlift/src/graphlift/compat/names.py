@@ -9,6 +9,8 @@ from torch import _ops
 from torch.amp import autocast_mode
 from torch.autograd import grad_mode
 from torch.nn.modules import module
+from torch.nn.parallel import DistributedDataParallel
+from torch.utils import hooks
 
 _C: Any = torch._C
 
@@ -26,6 +28,8 @@ enter_inference_mode, exit_inference_mode = grad_mode._enter_inference_mode, gra
 enter_autocast, exit_autocast = autocast_mode._enter_autocast, autocast_mode._exit_autocast
 is_any_autocast_enabled = _C._is_any_autocast_enabled
 AUTOCAST_DEVICES: tuple[str, ...] = tuple(_C._autocast_supported_devices())
+AUTOCAST_UNREPORTED = ("mps",) if torch.backends.mps.is_built() else ()
+"""The devices of this build that `is_any_autocast_enabled` leaves out."""
 
 FOREIGN_MODES: dict[Callable[[], object], str] = {
     _C._len_torch_dispatch_stack: "a TorchDispatchMode",
@@ -53,6 +57,9 @@ SETTINGS_BY_OP: dict[str, tuple[Callable[[], object], ...]] = {
     **dict.fromkeys(("convolution", "batch_norm", "lstm", "gru"), _KERNELS),
 }
 """Flags that choose an op's kernel, and so the strides of its result."""
+HAS_CUDA = torch.backends.cuda.is_built()
+DEVICE_MOVES = ("to", "cuda", "type")
+"""These, like any op with a `device`, may take "cuda" to mean the current device."""
 STATE_QUERIES = (
     *SETTINGS,
     *_ATTENTION,
@@ -74,6 +81,8 @@ COMPILED_CALL = "_compiled_call_impl"
 MODULE_GLOBALS = vars(module)
 HOOK_TABLES = ("_backward_hooks", "_backward_pre_hooks", "_forward_hooks", "_forward_pre_hooks")
 MEMBER_TABLES = ("_parameters", "_buffers", "_modules")
+BACKWARD_HOOK_SETUP = (hooks.BackwardHook.setup_input_hook, hooks.BackwardHook.setup_output_hook)
+"""These look for their own node in autograd's graph."""
 ASSERT_WITH = torch._check_with
 
 EAGER_MODULES = (
@@ -95,6 +104,15 @@ EAGER_MODULES = (
     "torch._tensor_str",
 )
 """Python code that drives torch's C++ state. Tracing it would only give a chain of breaks."""
+
+
+def current_cuda_device() -> int:
+    """Unlike `torch.cuda.current_device`, this does not start CUDA."""
+    return int(_C._cuda_getDevice()) if torch.cuda.is_initialized() else 0
+
+
+DDP_RUNTIME = (DistributedDataParallel._pre_forward, DistributedDataParallel._post_forward)
+"""The same holds for what DDP does before and after it calls its module."""
 
 
 def never_changes(target: Any) -> bool:

@@ -7,8 +7,6 @@ from typing import Any, NamedTuple
 import torch
 from torch.utils import _device
 
-from graphlift.compat.tensor_access import unobserved
-
 _C: Any = torch._C
 
 stack_length, mode_at = _C._len_torch_function_stack, _C._get_function_stack_at
@@ -24,7 +22,6 @@ make_subclass = _C.TensorBase._make_subclass
 
 DeviceMode: Any = _device.DeviceContext
 device_constructors: Callable[[], set[Any]] = _device._device_constructors
-count: Callable[[torch.Tensor], int] = unobserved(_C.TensorBase.numel)
 
 
 def set_grad(tensor: torch.Tensor, grad: torch.Tensor | None) -> None:

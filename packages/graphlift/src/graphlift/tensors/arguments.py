@@ -87,6 +87,8 @@ class Arguments:
             self.is_static &= meta.is_static
         if tensor.node is None:
             tensor.node = self.recorder.inputs.node(tensor)
+        if self.recorder.operands is not None:
+            self.recorder.operands[tensor.node] = tensor
         return tensor.node
 
     def _constant(self, value: Any) -> Any:
@@ -105,6 +107,8 @@ class Arguments:
         shapes = self.recorder.shapes()
         node, value = shapes.argument(number)
         self.numbers[node] = value
+        if self.recorder.operands is not None:
+            self.recorder.operands.setdefault(node, number)
         self.key.append((int, shapes.term_of(value)))
         self.is_static = False
         return node  # type: ignore[no-any-return]

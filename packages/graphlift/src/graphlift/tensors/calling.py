@@ -47,12 +47,16 @@ def calling_lines(
     ]
     if runner.hazards.needs_saving:
         lines.append(f"{saved} = {graph}.save({given})")
+    else:
+        saved = "None"
     lines += [
         "try:",
         f"    {got} = {graph}.run(*{given})",
         "except BaseException as failure:",
-        f"    {got} = {graph}.recover(failure, {given}, {saved if runner.hazards.needs_saving else None})",
+        f"    {got} = {graph}.recover(failure, {given}, {saved})",
         f"    if {got} is None:",
         f"        return {rerun}",
     ]
+    if runner.hazards.lineage is not None:
+        lines.append(f"{graph}.amend({given}, {got}, {saved})")
     return lines + [f"{name} = {got}[{position}]" for position, name in enumerate(results)]

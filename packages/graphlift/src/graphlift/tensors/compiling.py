@@ -15,11 +15,13 @@ from torch import fx
 from graphlift import progress
 from graphlift.backends import Backend, builtin
 from graphlift.compat import fakes, markers
+from graphlift.tensors import generators
 from graphlift.tensors.graph import Graph
 from graphlift.tensors.runner import Hazards, Runner
 from graphlift_guards import Expression
 
 _log = logging.getLogger("graphlift.backend")
+_HOST = torch.device("cpu")
 
 
 class Compiler:
@@ -65,38 +67,37 @@ class Compiler:
             if as_is or self.runs_graphs_as_they_are:
                 runner.run = module.forward
             elif is_symbolic:
-                runner.run, conditions = self._compile_symbolic(graph, module, values, origins)
+                runner.run, conditions = self._compile_symbolic(runner, module, values, origins)
             else:
-                runner.run = self._call_backend(module, values)
+                runner.run = self._call_backend(module, values, hazards)
             runner.is_compiled = not (as_is or self.runs_graphs_as_they_are)
         except Exception as error:
-            self._blame(error)
-            runner.run_as_is()
+            runner.fail_with(error)
         self.seconds += time.perf_counter() - started
         if key is not None:
             self._static[key] = runner
         return runner, conditions
 
-    def _call_backend(self, module: fx.GraphModule, examples: Sequence[Any]) -> Any:
+    def _call_backend(self, module: fx.GraphModule, examples: Sequence[Any], hazards: Hazards) -> Any:
         # A backend may run the graph, or trace it, and neither may draw from the user's generator.
-        state = torch.default_generator.get_state()
+        states = generators.states_of({_HOST, *hazards.random_devices})
         try:
             with progress.shown(f"compiling a graph of {len(module.graph.nodes)} nodes"):
                 compiled = self.backend(module, list(examples))
         finally:
-            if not torch.equal(state, torch.default_generator.get_state()) and threading.active_count() == 1:
-                torch.default_generator.set_state(state)
+            if threading.active_count() == 1:
+                generators.restore(states)
         if not callable(compiled):
             raise TypeError(f"a backend must return a callable, not {type(compiled).__name__}")
         return compiled
 
     def _compile_symbolic(
-        self, graph: Graph, module: fx.GraphModule, values: Sequence[Any], origins: Sequence[Expression]
+        self, runner: Runner, module: fx.GraphModule, values: Sequence[Any], origins: Sequence[Expression]
     ) -> tuple[Any, list[Expression]]:
         from graphlift.compat import symbols  # sympy takes long to import
         from graphlift.tensors.shapes import symbolic_value
 
-        table = symbols.Symbols()
+        graph, table = runner.graph, symbols.Symbols()
         mode = fakes.FakeMode(shape_env=table.env)
         ints = {
             node: table.new(origin, value, is_size=node.is_size)
@@ -116,7 +117,7 @@ class Compiler:
                 stand_ins.append((value, fake))
         examples = [ints.get(node, value) for node, value in zip(graph.inputs, values, strict=True)]
         with symbols.presenting(mode, stand_ins):
-            compiled = self._call_backend(module, examples)
+            compiled = self._call_backend(module, examples, runner.hazards)
         return markers.without_marks(compiled), table.conditions()
 
     def _blame(self, error: Exception) -> None:

@@ -6,7 +6,7 @@ import functools
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import fx
@@ -75,8 +75,15 @@ class Graph:
             repr(map_nodes((calls, list(self.outputs)), places.__getitem__)),
         )
 
+    def uses_any(self, wanted: set[Node]) -> bool:
+        """Whether one of these is an argument of a call."""
+        used: set[Node] = set()
+        for node in self.nodes if wanted else ():
+            map_nodes((node.args, node.kwargs), used.add)
+        return not used.isdisjoint(wanted)
+
     def to_fx(self) -> fx.GraphModule:
-        graph = fx.Graph()
+        graph, root = fx.Graph(), torch.nn.Module()
         made: dict[Node, fx.Node] = {}
         for node in self.inputs:
             placeholder = made[node] = graph.create_node("placeholder", node.name, name=node.name)
@@ -90,11 +97,30 @@ class Graph:
         lookup = made.__getitem__
         for call in self.nodes:
             args, kwargs = map_nodes(call.args, lookup), call.kwargs and map_nodes(call.kwargs, lookup)
-            op, target = ("call_method", call.target) if type(call.target) is str else _function(call.target)
+            target = call.target
+            if type(target) is Nested:
+                args, target = (*target.attach(root, graph), *args), target.function
+            op, target = ("call_method", target) if type(target) is str else _function(target)
             made[call] = graph.create_node(op, target, args, kwargs)
             made[call].meta = _Annotations(call.meta)
         graph.output(tuple(map(lookup, self.outputs)))
-        return fx.GraphModule(torch.nn.Module(), graph)
+        return fx.GraphModule(root, graph)
+
+
+class Nested(NamedTuple):
+    """A target that takes graphs before the node's arguments."""
+
+    function: Callable[..., Any]
+    graphs: tuple[Graph, ...]
+
+    def __call__(self, *args: Any) -> Any:
+        return self.function(*[each.to_fx() for each in self.graphs], *args)
+
+    def attach(self, root: torch.nn.Module, graph: fx.Graph) -> list[fx.Node]:
+        first = len([*root.children()])
+        for position, each in enumerate(self.graphs, first):
+            root.add_module(f"body_{position}", each.to_fx())
+        return [graph.create_node("get_attr", f"body_{first + at}") for at in range(len(self.graphs))]
 
 
 class _Place(int):

@@ -45,6 +45,8 @@ class Signature(NamedTuple):
     """Each argument that was changed in place, with its metadata afterwards."""
     is_random: bool
     is_fallible: bool
+    is_recoverable: bool
+    """Whether it can fail in a way that a program survives."""
     has_effect: bool
     makes_leaf: bool
     """Whether a tensor comes to require a gradient with no history."""
@@ -70,7 +72,7 @@ def observe(
 ) -> Signature:
     """Make the call `run` on the fakes `tensors`. `term_of` gives the term for an int or SymInt."""
     reader = _Reader(tensors, term_of)
-    before = [reader.meta(tensor) for tensor in tensors]
+    forms = [(tensor.shape, tensor.stride(), tensor.requires_grad) for tensor in tensors]
     try:
         with mode.watching() as conduct:
             result = run()
@@ -78,6 +80,8 @@ def observe(
         raise _refusal(name, error) from None
     described = reader.describe(result)
     after = [reader.meta(tensor) for tensor in tensors]
+    # Only now, since the call may have found one symbol to equal another.
+    before = [reader.meta(tensor, form) for tensor, form in zip(tensors, forms, strict=True)]
     written = tuple(
         (position, meta)
         for position, meta in enumerate(after)
@@ -88,7 +92,13 @@ def observe(
         for position, meta in written
     )
     return Signature(
-        described, written, conduct.is_random, conduct.is_fallible, conduct.has_effect, makes_leaf
+        described,
+        written,
+        conduct.is_random,
+        conduct.is_fallible,
+        conduct.is_recoverable,
+        conduct.has_effect,
+        makes_leaf,
     )
 
 
@@ -108,13 +118,15 @@ class _Reader:
         self.storages = [fakes.storage_id(tensor) for tensor in tensors]
         self.saw_new_leaf = False
 
-    def meta(self, tensor: torch.Tensor) -> Meta:
+    def meta(self, tensor: torch.Tensor, form: tuple[Any, Any, bool] | None = None) -> Meta:
+        """`form` is the shape, strides and `requires_grad` that it had earlier."""
         if tensor.layout is not torch.strided or tensor.is_nested or tensor.is_quantized:
             raise Unsupported(TENSOR_KIND, "the result is not a dense tensor")
         if tensor.dtype.is_complex and tensor.is_conj() or tensor.is_neg():  # noqa: RUF021
             raise Unsupported(TENSOR_KIND, "the result is a lazily conjugated tensor")
-        sizes, strides = (tuple(map(self.term_of, each)) for each in (tensor.shape, tensor.stride()))
-        return Meta(tensor.dtype, tensor.device, sizes, strides, tensor.requires_grad, tensor.is_inference())
+        *layout, requires_grad = form or (tensor.shape, tensor.stride(), tensor.requires_grad)
+        sizes, strides = (tuple(map(self.term_of, each)) for each in layout)
+        return Meta(tensor.dtype, tensor.device, sizes, strides, requires_grad, tensor.is_inference())
 
     def describe(self, value: Any) -> Any:
         if isinstance(value, torch.Tensor):

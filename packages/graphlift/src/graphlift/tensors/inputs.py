@@ -31,7 +31,8 @@ class Inputs:
         self.found: list[Tensor] = []
         self.used: dict[Source, tuple[Input, Tensor]] = {}
         """Those that the graph takes."""
-        self.written: dict[Source, None] = {}
+        self.written: dict[Source, bool] = {}
+        """Those that it writes to, and whether a copy would restore each."""
 
     def describe(self, tensor: Tensor) -> Meta:
         source = tensor.source

@@ -57,6 +57,12 @@ class Meta:
     def __repr__(self) -> str:
         return f"{str(self.dtype).removeprefix('torch.')}{list(self.sizes)}"
 
+    @property
+    def may_overlap_itself(self) -> bool:
+        return 0 in self.strides and any(
+            stride == 0 and size not in (0, 1) for size, stride in zip(self.sizes, self.strides, strict=True)
+        )
+
     def needing_grad(self, needs: bool = True) -> Meta:
         return Meta(self.dtype, self.device, self.sizes, self.strides, needs, self.inference)
 

@@ -14,7 +14,7 @@ import torch
 
 from graphlift.compat import autograd, names
 from graphlift.tensors.graph import Node
-from graphlift.tensors.reasons import FOREIGN_MODE
+from graphlift.tensors.reasons import FOREIGN_MODE, NESTED_GRAPH
 from graphlift_effects import Emitter, Write
 from graphlift_guards import Equals, Is
 from graphlift_sources import Global, Probe
@@ -74,6 +74,7 @@ class Modes:
         self._found: dict[tuple[Any, ...], Any] = {}
         self._changed: dict[tuple[Any, ...], Any] = {}
         self._switches: list[Write] = []
+        self.flags_read: dict[str, object] = {}
         self.open_contexts = 0
         self.must_replay = False
         for getter, description in names.FOREIGN_MODES.items():
@@ -83,11 +84,11 @@ class Modes:
         if level != -1:
             raise Unsupported(FOREIGN_MODE, "the call is made under forward-mode differentiation")
         self.settings = tuple([self.read(getter) for getter in names.SETTINGS])
-        self._autocast_devices = set(
-            names.AUTOCAST_DEVICES if self.read(names.is_any_autocast_enabled) else ()
-        )
+        is_casting = self.read(names.is_any_autocast_enabled)
+        self._autocast_devices = set(names.AUTOCAST_DEVICES if is_casting else names.AUTOCAST_UNREPORTED)
         self.entry = self.state = self._in_graph = self._current()
-        self._regions: list[tuple[Callable[..., Any], Node]] = []
+        self._regions: dict[Node, Callable[..., Any]] = {}
+        """The open ones, outermost first, each with the function that leaves it."""
         self.switches_in_graph = False
 
     def read(self, *key: Any) -> Any:
@@ -96,8 +97,17 @@ class Modes:
         if key not in self._found:
             source = Probe(*key)
             value = self._found[key] = source.get(None)
-            self._tracer.require((Equals if type(value) in (int, str) else Is)(source, value))
+            self._tracer.require((Equals if type(value) in (int, str, tuple) else Is)(source, value))
         return self._found[key]
+
+    def flags(self, name: str, names_device: bool) -> list[Any]:
+        """The settings that only some operations depend on."""
+        getters = names.SETTINGS_BY_OP.get(name, ())
+        if names.HAS_CUDA and (names_device or name in names.DEVICE_MOVES):
+            getters = (*getters, names.current_cuda_device)
+        for getter in getters:
+            self.flags_read[getter.__name__] = self.read(getter)
+        return [self.read(getter) for getter in getters]
 
     def assume(self, key: tuple[Any, ...], value: object) -> None:
         self.read(*key)
@@ -124,14 +134,36 @@ class Modes:
             for switch in self._switches:
                 switch.replay(out)
 
-    def enter_in_graph(self) -> None:
-        """Called before each operation is added."""
+    @property
+    def switches_inference(self) -> bool:
+        """Whether an operation now would be in another inference mode than the one before."""
+        return self.state.inference != self._in_graph.inference
+
+    def enter_in_graph(self, *, is_first: bool) -> None:
+        """Called before each operation is added. The modes of the first come before any size arithmetic."""
         if self.state != self._in_graph:
-            self._nodes += self._transition(self.state)
+            position = 0 if is_first else len(self._nodes)
+            self._nodes[position:position] = self._transition(self.state)
             self._in_graph, self.switches_in_graph = self.state, True
 
+    @contextlib.contextmanager
+    def nested(self, *, needs_grad: bool) -> Iterator[int]:
+        """The nodes from the position that this gives are to be a graph, which ends in the modes it began in."""
+        outer = self.entry, self._regions, self.state, dict(self._changed), len(self._switches)
+        self.assume((torch.is_grad_enabled,), needs_grad or self.state.grad)
+        self.entry, self._in_graph, self._regions = self.state, self.state, {}
+        yield len(self._nodes)
+        if self.state != self.entry:
+            raise Unsupported(
+                NESTED_GRAPH, "a function that must be a graph of its own leaves a mode switched"
+            )
+        self.enter_in_graph(is_first=False)
+        self.entry, self._regions, self.state, self._changed, count = outer
+        self._in_graph = self.state
+        del self._switches[count:]
+
     def leave_in_graph(self) -> list[Node]:
-        regions = list(self._regions)
+        regions = dict(self._regions)
         nodes = self._transition(self.entry)
         self._regions = regions
         return nodes
@@ -140,17 +172,19 @@ class Modes:
         entry, nodes = self.entry, []
         grad: bool | None = self._in_graph.grad
         if wanted[1:] != self._in_graph[1:]:
-            nodes += [Node(leave, (region,)) for leave, region in reversed(self._regions)]
-            self._regions = []
-            if wanted.inference != entry.inference:
+            keeps_inference = wanted.inference == self._in_graph.inference != entry.inference
+            while len(self._regions) > keeps_inference:
+                region, leave = self._regions.popitem()
+                nodes.append(Node(leave, (region,)))
+            if wanted.inference != entry.inference and not keeps_inference:
                 nodes.append(Node(names.enter_inference_mode, (wanted.inference,)))
-                self._regions.append((names.exit_inference_mode, nodes[-1]))
+                self._regions[nodes[-1]] = names.exit_inference_mode
             before, after = dict(entry.autocast), dict(wanted.autocast)
             for device in sorted(before.keys() | after.keys()) if wanted[2:] != entry[2:] else ():
                 settings = device, after.get(device, before.get(device)), device in after, wanted.caches_casts
                 nodes.append(Node(names.enter_autocast, settings))
-                self._regions.append((names.exit_autocast, nodes[-1]))
-            if entry.inference != wanted.inference or entry.inference != self._in_graph.inference:
+                self._regions[nodes[-1]] = names.exit_autocast
+            if wanted.inference != self._in_graph.inference:
                 grad = None  # Inference mode sets it, on the way in and on the way out.
         if wanted.grad is not grad:
             nodes.append(Node(names.set_grad_enabled, (wanted.grad,)))

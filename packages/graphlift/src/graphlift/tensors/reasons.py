@@ -12,8 +12,12 @@ NO_FAKE = Reason(
 )
 FOREIGN_MODE = Reason("foreign-mode", "Call the compiled function outside that mode.")
 TORCH_RUNTIME = Reason("torch-runtime", "Nothing is wrong: this part of torch runs between graphs.")
+INFERENCE_SWITCH = Reason("inference-switch", "Put all of the call in inference mode, or use torch.no_grad.")
 FAILURE_ORDER = Reason("failure-order", "Move in-place updates of large inputs after indexing operations.")
 OVERRIDE = Reason("torch-function", "Pass the overridden operation only tensors, numbers and lists of them.")
+NESTED_GRAPH = Reason(
+    "nested-graph", "Have the function return its tensors, and change nothing that existed before it."
+)
 CUSTOM_FUNCTION = Reason(
     "autograd-function", "Keep only tensors and constants on ctx, and make backward depend on nothing else."
 )

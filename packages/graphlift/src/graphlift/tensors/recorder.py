@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -13,15 +14,16 @@ from graphlift.tensors import inference
 from graphlift.tensors.arguments import Arguments
 from graphlift.tensors.calling import calling_lines
 from graphlift.tensors.compiling import Compiler
-from graphlift.tensors.graph import Graph, Input, Node, keep_unused, map_nodes
+from graphlift.tensors.graph import Graph, Input, Nested, Node, keep_unused, map_nodes
+from graphlift.tensors.histories import lineage_of
 from graphlift.tensors.inference import Group, Result, Signature, Symbolic
 from graphlift.tensors.inputs import Inputs
 from graphlift.tensors.metadata import Meta
 from graphlift.tensors.modes import Modes
 from graphlift.tensors.orders import Order
 from graphlift.tensors.overrides import Overridden, Overrides
-from graphlift.tensors.reasons import FAILURE_ORDER, TENSOR_KIND, TENSOR_STATE
-from graphlift.tensors.runner import SMALL, Hazards, float_tensor
+from graphlift.tensors.reasons import FAILURE_ORDER, INFERENCE_SWITCH, TENSOR_KIND, TENSOR_STATE
+from graphlift.tensors.runner import COPIED_DTYPES, SMALL, Hazards, float_tensor
 from graphlift.tensors.variable import Storage, Tensor
 from graphlift_effects import Emitter
 from graphlift_guards import Guard, Holds
@@ -29,13 +31,14 @@ from graphlift_variables import Constant, Unsupported, Variable
 from graphlift_variables.base import NO_KEYWORDS
 from graphlift_variables.errors import RAISES, UNMODELLED
 from graphlift_variables.numbers import Number, leaves
-from graphlift_variables.sequences import new_list, new_tuple
+from graphlift_variables.sequences import exact_items, new_list, new_tuple
 
 if TYPE_CHECKING:
     from graphlift.tensors.rules.backwards import Rehearsal
     from graphlift.tensors.shapes import Shapes
 
 _IS_LEAF = vars(names.TensorBase)["is_leaf"]
+_INSPECTED = "inspected"
 # Whether these copy depends on strides, which a real kernel or a compiler may choose otherwise.
 _DEPEND_ON_STRIDES = frozenset({"contiguous", "to", "ravel", "flatten"})
 
@@ -52,11 +55,18 @@ class Recorder:
         self.writes: list[Storage] = []
         self.runs_as_is = False
         """Whether the graph does something that a tracing compiler would get wrong."""
+        self.operands: dict[Node, Variable] | None = None
+        """While a region is traced: the variable behind each node that an operation was given."""
+        self.is_transformed = False
+        """Whether this is inside a function that `vmap` or `grad` was given."""
         self._shapes: Shapes | None = None
         self._floats: dict[Any, tuple[Input, Number]] = {}
         self._views: dict[object, list[Tensor]] = {}
         """By family, the views that a write to any of them could give a history."""
+        self.shared_writes: list[Node] = []
         self._outputs: dict[Node, str] = {}
+        self._inspected: set[Node] = set()
+        """Outputs whose gradient is asked for. In a compiled graph, none would pass through them."""
         self.random_devices: set[torch.device] = set()
         self._is_irreversible = self.has_effect = False
         self._late_guards: list[Guard] = []
@@ -74,6 +84,9 @@ class Recorder:
 
     def number(self, term: Any) -> Variable:
         return Constant(term) if type(term) is int else self.shapes().number(term)
+
+    def is_size(self, node: Node) -> bool:
+        return self._shapes is not None and self._shapes.has_made(node)
 
     def float_input(self, number: Number) -> Input:
         key = repr(number.expression), *leaves(number.expression)
@@ -106,14 +119,12 @@ class Recorder:
         elif not _holds_only_tensors(result) or not (result or signature.written or signature.is_fallible):
             raise Unsupported(UNMODELLED, f"{name} gives something other than tensors")
         if signature.written or signature.is_fallible or signature.makes_leaf:
-            self._admit(name, signature, tensors)
-        self.modes.enter_in_graph()
-        node = Node(target, arguments.args, arguments.kwargs)
+            self._admit(name, signature, tensors, has_out="out" in kwargs)
+        node = self._append(Node(target, arguments.args, arguments.kwargs))
         node.must_run = signature.is_random or signature.is_fallible or bool(signature.written)
-        self.nodes.append(node)
-        self.size += 1
         for position, meta in signature.written:
-            self.write(tensors[position], meta)
+            is_returned = type(result) is Result and result.same_as == position
+            self.write(tensors[position], meta, node, is_returned=is_returned)
         if signature.is_random:
             self.random_devices.update(_devices(result), [tensor.meta.device for tensor in tensors])
         return self._variable(result, node, tensors)
@@ -121,8 +132,17 @@ class Recorder:
     def add(self, function: Any, values: Sequence[Variable]) -> Node:
         """Add a call of a function of our own. The caller knows what it does."""
         self.tracer.before_recording()
-        node = Node(function, Arguments(self, function, function.__name__, values, NO_KEYWORDS).args)
-        self.modes.enter_in_graph()
+        arguments = Arguments(self, function, "an operation", values, NO_KEYWORDS)
+        return self._append(Node(function, arguments.args))
+
+    def enter_modes(self) -> None:
+        is_traced = not (self.compiler.runs_graphs_as_they_are or self.tracer.request.fullgraph)
+        if self.size and is_traced and self.modes.switches_inference:
+            raise Unsupported(INFERENCE_SWITCH, "a compiler cannot switch inference mode inside a graph")
+        self.modes.enter_in_graph(is_first=not self.size)
+
+    def _append(self, node: Node) -> Node:
+        self.enter_modes()
         self.nodes.append(node)
         self.size += 1
         return node
@@ -131,7 +151,7 @@ class Recorder:
         modes, name = self.modes, arguments.name
         if self.overrides.apply_to(arguments.tensors):
             raise Overridden(name)
-        flags = [modes.read(getter) for getter in names.SETTINGS_BY_OP.get(name, ())]
+        flags = modes.flags(name, "device" in arguments.kwargs)
         key = (*arguments.key, modes.state, modes.settings, *flags)
         shapes = None if arguments.is_static else self.shapes()
         memo = inference.STATIC_MEMO if shapes is None else shapes.memo
@@ -147,37 +167,53 @@ class Recorder:
         function = getattr(torch.Tensor, target) if type(target) is str else target
         with overrides.modes_removed(), modes.state.applied():
             signature = inference.observe(mode, name, lambda: function(*args, **kwargs), tensors, term_of)
-        if names.never_changes(target):
+        if type(target) is not Nested and names.never_changes(target):
             memo.remember(key, signature)
         return signature
 
-    def _admit(self, name: str, signature: Signature, tensors: Sequence[Tensor]) -> None:
+    def _admit(self, name: str, signature: Signature, tensors: Sequence[Tensor], *, has_out: bool) -> None:
         """Refuse an operation that this graph could not perform, or fail at, exactly as eager does."""
         tracer, must_be_whole = self.tracer, self.tracer.request.fullgraph
         if signature.makes_leaf:
-            if not must_be_whole:
-                raise Unsupported(TENSOR_STATE, f"{name} changes whether a tensor requires a gradient")
-            self.runs_as_is = True
+            self._keep_from_compiler(f"{name} changes whether a tensor requires a gradient")
         for position, meta in signature.written:
             tensor = tensors[position]
+            before, is_input = tensor.meta, tensor.storage.owner is not None
+            if has_out and meta.sizes != before.sizes and (is_input or 0 not in before.sizes):
+                self._keep_from_compiler(f"{name} resizes its out")
+            whole = self.inputs.used[tensor.storage.owner][1].meta if tensor.storage.owner else before
+            if meta is before and (before.may_overlap_itself or whole.may_overlap_itself):
+                self._keep_from_compiler(f"{name} writes to an expanded tensor")
+            if is_input and meta.requires_grad and not before.requires_grad:
+                self._keep_from_compiler(f"{name} gives a history to an input, and so to all its views")
             if meta.requires_grad and self.modes.state.grad and not signature.makes_leaf:
                 _, owner = self.inputs.used.get(tensor.family, (None, None))  # type: ignore[call-overload]
                 if owner and owner.real.requires_grad and owner.field(_IS_LEAF).constant():
                     raise Unsupported(RAISES, f"{name} changes a leaf that requires a gradient")
-        if signature.is_fallible and self._is_irreversible and not must_be_whole:
+        if signature.is_recoverable and self._is_irreversible and not must_be_whole:
             has_handler = any(frame.instructions[frame.pc - 1].handler for frame in tracer.frames)
             if has_handler or len(tracer.journal):
                 raise Unsupported(FAILURE_ORDER, f"{name} can fail after work that cannot be taken back")
         self.has_effect |= signature.has_effect
         self._is_irreversible |= signature.has_effect
 
-    def write(self, tensor: Tensor, meta: Meta) -> None:
+    def _keep_from_compiler(self, detail: str) -> None:
+        if not self.tracer.request.fullgraph:
+            raise Unsupported(TENSOR_STATE, detail)
+        self.runs_as_is = True
+
+    def write(self, tensor: Tensor, meta: Meta, node: Node, *, is_returned: bool) -> None:
+        """`node` changes `tensor`. If `is_returned`, it stands for the tensor from now on."""
         storage, before = tensor.storage, tensor.meta
+        makes_history = meta.requires_grad and self.modes.state.grad
+        if makes_history and (tensor.family is not None or not is_returned):
+            self.shared_writes.append(node)
         storage.bounds = storage.number = None
         self.writes.append(storage)
         if storage.owner is not None:
-            self.inputs.written[storage.owner] = None
-            self._is_irreversible |= overrides.count(self.inputs.used[storage.owner][1].real) > SMALL
+            is_plain = meta is before and not makes_history and _is_copied(self.inputs.used[storage.owner][1])
+            self.inputs.written[storage.owner] = is_plain and self.inputs.written.get(storage.owner, True)
+            self._is_irreversible |= not is_plain
         if meta is not before:
             if tensor.kind in self.overrides.kinds and tensor.source is not None:
                 raise Unsupported(TENSOR_KIND, "the metadata of a subclass's instance is changed in place")
@@ -229,6 +265,8 @@ class Recorder:
 
     def output(self, tensor: Tensor, out: Emitter) -> str:
         assert tensor.node is not None
+        if (_INSPECTED, tensor.born) in self.tracer.request.remembered:
+            self._inspected.add(tensor.node)
         name = self._outputs[tensor.node] = out.fresh_name("result")
         return name
 
@@ -250,15 +288,36 @@ class Recorder:
         overlaps, self._late_guards = (
             (False, []) if self.compiler.runs_graphs_as_they_are else self.inputs.overlap()
         )
-        written = tuple(position for position, origin in enumerate(origins) if origin in self.inputs.written)
-        hazards = Hazards(written, tuple(self.random_devices), self.modes.switches_in_graph, self.has_effect)
+        graph = Graph(inputs, nodes, outputs)
+        hazards = self._hazards(graph, origins)
         self.overrides.make_plain(origins, values)
-        context = self.modes.entry, self.modes.settings
-        order = Order(Graph(inputs, nodes, outputs), origins, hazards, context, self.runs_as_is or overlaps)
+        context = self.modes.entry, self.modes.settings, tuple(self.modes.flags_read.items())
+        as_is = self.runs_as_is or overlaps or graph.uses_any(self._inspected)
+        order = Order(graph, origins, hazards, context, as_is)
         out.constant(order, "order")  # The disk cache keeps this in place of the runner.
         runner, conditions = order.place(self.compiler, values)
         self._late_guards += map(Holds, conditions)
         return calling_lines(out, runner, origins, inputs, list(self._outputs.values()), rerun)
+
+    def note_inspection(self, value: Variable) -> None:
+        """The step that ends this segment asks for the gradient at `value`, or at each tensor in it."""
+        value = value.force()
+        for each in exact_items(value) or [value]:
+            if type(each) is Tensor and each.source is None:
+                self.tracer.request.remembered[_INSPECTED, each.born] = True
+
+    def _hazards(self, graph: Graph, origins: Sequence[Any]) -> Hazards:
+        written, modes = self.inputs.written, self.modes
+        places = [(at, written[origin]) for at, origin in enumerate(origins) if origin in written]
+        is_compiled = not self.compiler.runs_graphs_as_they_are
+        return Hazards(
+            copied=tuple(position for position, is_copied in places if is_copied),
+            watched=tuple(position for position, is_copied in places if not is_copied),
+            random_devices=tuple(self.random_devices),
+            switches_modes=modes.switches_in_graph,
+            has_effect=self.has_effect,
+            lineage=lineage_of(graph, self.shared_writes, modes.entry) if is_compiled else None,
+        )
 
     def _gather_inputs(self) -> tuple[list[Any], list[Input], list[Any]]:
         """Where each input of the graph comes from, its node and its present value. Ints come first."""
@@ -276,6 +335,13 @@ class Recorder:
     def guards(self) -> Sequence[Guard]:
         conditions = self._shapes.symbols.conditions() if self._shapes else ()
         return [*self.inputs.type_guards(), *map(Holds, conditions), *self._late_guards]
+
+
+def _is_copied(tensor: Tensor) -> bool:
+    """Whether an input can be copied before each call, cheaply and exactly, and put back."""
+    meta = tensor.meta
+    is_small = meta.is_static and math.prod(meta.sizes) <= SMALL
+    return is_small and meta.dtype in COPIED_DTYPES and not meta.may_overlap_itself
 
 
 def _holds_only_tensors(result: Any) -> bool:

@@ -2,19 +2,35 @@
 
 from __future__ import annotations
 
-import functools
 import traceback
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
 
-from graphlift.compat import compilers, names
+from graphlift.compat import autograd, compilers, names
+from graphlift.tensors import generators
 from graphlift.tensors.graph import Graph
+from graphlift.tensors.histories import Histories, Lineage, Start
 from graphlift.tensors.modes import SavedAutocast
 
 SMALL = 1 << 14
 """The most elements of an input that are copied before a graph writes to it."""
+COPIED_DTYPES = frozenset(
+    [
+        torch.float64,
+        torch.float32,
+        torch.float16,
+        torch.bfloat16,
+        torch.bool,
+        torch.int64,
+        torch.int32,
+        torch.int16,
+        torch.int8,
+        torch.uint8,
+    ]
+)
+"""Those that a multiplication by one copies exactly."""
 
 
 def float_tensor(value: float) -> torch.Tensor:
@@ -24,38 +40,36 @@ def float_tensor(value: float) -> torch.Tensor:
 class Hazards(NamedTuple):
     """What a graph does besides computing its outputs."""
 
-    written: tuple[int, ...]
+    copied: tuple[int, ...]
+    """The inputs that it writes to, and that a copy would restore."""
+    watched: tuple[int, ...]
+    """The other inputs that it writes to."""
     random_devices: tuple[torch.device, ...]
     switches_modes: bool
     has_effect: bool
+    lineage: Lineage | None
+    """Given if a compiler makes the history of its outputs."""
 
     @property
     def needs_saving(self) -> bool:
-        return bool(self.written or self.random_devices or self.switches_modes)
+        return bool(self.copied or self.watched or self.random_devices or self.switches_modes)
 
 
 class _Saved:
     """The state that a graph is about to change."""
 
-    __slots__ = ("autocast", "copies", "generators", "grad", "shapes", "small", "versions")
+    __slots__ = ("autocast", "copies", "generators", "grad", "small", "versions")
 
     def __init__(self, hazards: Hazards, casts: bool, inputs: Sequence[Any]) -> None:
         self.grad = torch.is_grad_enabled()
         self.autocast = SavedAutocast() if casts else None
-        self.generators = [(each, each.get_state()) for each in map(_generator, hazards.random_devices)]
-        self.small: list[torch.Tensor] = []
-        self.versions: list[tuple[torch.Tensor, int | None]] = []
-        for tensor in map(inputs.__getitem__, hazards.written):
-            if tensor.numel() <= SMALL and tensor.is_leaf:
-                self.small.append(tensor)
-            else:
-                self.versions.append(
-                    (tensor, None if tensor.is_inference() else compilers.write_count(tensor))
-                )
-        self.shapes = [_form(tensor) for tensor in self.small]
+        self.generators = generators.states_of(hazards.random_devices)
+        self.versions = [(each, _state(each)) for each in map(inputs.__getitem__, hazards.watched)]
+        self.small: list[torch.Tensor] = [inputs[position] for position in hazards.copied]
+        self.copies: Sequence[torch.Tensor] = ()
         if self.small:
             with torch.no_grad():
-                self.copies = names.scale_each(self.small, True)  # One call that copies any dtype exactly.
+                self.copies = names.scale_each(self.small, True)  # One call that copies them all.
 
     def restore_modes(self) -> None:
         if self.autocast is not None:
@@ -64,29 +78,22 @@ class _Saved:
 
     def restore_data(self) -> bool:
         """Whether everything is now as it was."""
-        is_untouched = all(
-            count == compilers.write_count(t) and count is not None for t, count in self.versions
-        )
-        if not is_untouched or self.shapes != [_form(tensor) for tensor in self.small]:
+        if any(state is None or state != _state(tensor) for tensor, state in self.versions):
             return False
-        for position, tensor in enumerate(self.small):
-            with torch.inference_mode(tensor.is_inference()), torch.no_grad():
-                tensor.copy_(self.copies[position])
-        for generator, state in self.generators:
-            generator.set_state(state)
+        for tensor, copy in zip(self.small, self.copies, strict=True):
+            with torch.inference_mode(tensor.is_inference()):
+                tensor.data.copy_(copy)
+        generators.restore(self.generators)
         return True
 
 
-def _form(tensor: torch.Tensor) -> object:
-    return tensor.shape, tensor.stride(), tensor.requires_grad
+def _state(tensor: torch.Tensor) -> object:
+    """What any write would change; None for an inference tensor, which keeps no count."""
+    return None if tensor.is_inference() else (compilers.write_count(tensor), tensor.requires_grad)
 
 
-@functools.cache
-def _generator(device: torch.device) -> torch.Generator:
-    if device.type in ("cpu", "meta"):
-        return torch.default_generator
-    generator: torch.Generator = torch.get_device_module(device).default_generators[device.index]
-    return generator
+class _NeverStarted(Exception):
+    """Holds the error of a backend that gave nothing to run."""
 
 
 class Runner:
@@ -95,16 +102,34 @@ class Runner:
         self._casts = any(node.target is names.enter_autocast for node in graph.nodes)
         self.run: Callable[..., Any]
         self.is_compiled = False
+        self._histories = hazards.lineage and Histories(graph, hazards.lineage)
 
-    def run_as_is(self) -> None:
-        self.run, self.is_compiled = self.graph.to_fx().forward, False
+    def fail_with(self, error: Exception) -> None:
+        """The backend could not compile the graph. It is blamed once the graph has run without it."""
+
+        def run(*inputs: Any) -> Any:
+            raise _NeverStarted(error)
+
+        self.run, self.is_compiled = run, True
+
+    def amend(self, inputs: Sequence[Any], outputs: Sequence[Any], saved: _Saved | None) -> None:
+        """Give the outputs of a compiled graph the histories that eager's would have."""
+        if self.is_compiled and self._histories:
+            hazards = self.hazards
+            start = Start({}, [])
+            if saved is not None:
+                start = Start(dict(zip(hazards.copied, saved.copies, strict=True)), saved.generators)
+            is_lost = hazards.watched or (saved and any(each.requires_grad for each in saved.small))
+            self._histories.amend(inputs, outputs, None if is_lost or hazards.has_effect else start)
 
     def save(self, inputs: Sequence[Any]) -> _Saved:
         return _Saved(self.hazards, self._casts, inputs)
 
     def recover(self, failure: BaseException, inputs: Sequence[Any], saved: _Saved | None) -> Any:
         """The outputs, if it was the backend that failed; None if the segment is to run again natively."""
-        if not self._take_back(failure, saved):
+        if type(failure) is _NeverStarted:
+            failure = failure.args[0]
+        elif not self._take_back(failure, saved):
             raise failure
         if not self.is_compiled:
             return None
@@ -115,7 +140,11 @@ class Runner:
             if not self._take_back(error, saved):
                 raise error from None
             return None
-        self._blame_backend(failure)  # type: ignore[arg-type]
+        try:
+            self._blame_backend(failure)  # type: ignore[arg-type]
+        except Exception as error:
+            self._take_back(error, saved)
+            raise error from error.__cause__
         self.run, self.is_compiled = plain, False
         return outputs
 
@@ -125,7 +154,7 @@ class Runner:
             saved.restore_modes()
         if not isinstance(failure, Exception) or _ran_out_of_memory(failure) or self.hazards.has_effect:
             return False
-        return saved is None or saved.restore_data()
+        return not autograd.ends_recomputation(failure) and (saved is None or saved.restore_data())
 
 
 def _ran_out_of_memory(failure: BaseException) -> bool:

@@ -146,6 +146,9 @@ class Shapes:
             self.nodes.append(self._nodes[expression])
         return self._nodes[expression]
 
+    def has_made(self, node: Node) -> bool:
+        return node in self._nodes.values()
+
     def input(self, origin: Expression) -> Input:
         if origin not in self.inputs:
             node = Input(int, f"s{len(self.inputs)}")

@@ -1,8 +1,10 @@
 """How each part of torch is traced. Importing a module here adds its rules."""
 
 from graphlift.tensors.rules import (  # noqa: F401
+    devices,
     fields,
     functions,
+    higher_order,
     markers,
     modes,
     modules,

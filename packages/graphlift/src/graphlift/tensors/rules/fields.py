@@ -55,6 +55,8 @@ def _history(name: str, without_grad: Variable) -> Callable[[Tracer, Tensor], Va
         if not tensor.meta.requires_grad:
             return without_grad
         if tensor.source is None or tensor.source in tracer.recorder.inputs.written:
+            if name == "grad_fn":
+                tracer.recorder.note_inspection(tensor)
             raise Unsupported(TENSOR_STATE, f"{name} is read from a tensor that does not exist yet")
         return tensor.field(_FIELDS[name]) or NONE
 

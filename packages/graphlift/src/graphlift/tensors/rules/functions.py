@@ -147,7 +147,7 @@ class _Application:
             original, tensor = tensor, Tensor(self.tracer, torch.Tensor)
             tensor.storage, meta = original.storage, meta.needing_grad(has_history)
         elif is_dirty:
-            self.recorder.write(tensor, meta)
+            self.recorder.write(tensor, meta, node, is_returned=True)
         tensor.node, tensor.known_meta, node.meta = node, meta, meta
         return tensor
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from graphlift.compat import markers, names
+from graphlift.compat import higher_order, markers, names
 from graphlift.compat.markers import Mark
 from graphlift.tensors.reasons import TORCH_RUNTIME
 from graphlift.tensors.rules import polyfills
@@ -19,7 +19,11 @@ from graphlift_variables.rulebook import Rule
 
 _DEPTH = 3
 
-RULES.call(torch.compiler.is_compiling)(directives.while_tracing)
+
+@RULES.call(torch.compiler.is_compiling)
+def _is_compiling(tracer: Any) -> Variable:
+    """A module's call asks only in order to skip the hooks that are to run after an exception."""
+    return boolean(tracer.frame.program.code is not names.module_call_with_hooks.__code__)
 
 
 @RULES.call(torch.compiler.is_dynamo_compiling)
@@ -33,7 +37,6 @@ def _traced_as(function: Any, polyfill: Any) -> None:
     RULES.call(function)(lambda tracer, /, *args, **kwargs: Call(tracer.wrap(polyfill), args, kwargs))
 
 
-_traced_as(torch.cond, polyfills.cond)
 _traced_as(names.ASSERT_WITH, polyfills.check_with)
 
 
@@ -47,8 +50,21 @@ def _between_graphs(function: types.FunctionType, *, by_code: bool = True) -> Ru
     return rule
 
 
-for _function in (torch.autograd.backward, torch.autograd.grad, torch.Tensor.backward):
-    RULES.call(_function)(_between_graphs(_function))  # type: ignore[arg-type]
+def _differentiation(function: Any) -> None:
+    refuse, position = _between_graphs(function), function.__code__.co_varnames.index("inputs")
+
+    @RULES.call(function)
+    def rule(tracer: Tracer, /, *args: Variable, **kwargs: Variable) -> Any:
+        tracer.recorder.note_inspection(
+            args[position] if position < len(args) else kwargs.get("inputs", NONE)
+        )
+        return refuse(tracer)
+
+
+for _function in (torch.autograd.backward, torch.autograd.grad, torch.Tensor.backward, *names.DDP_RUNTIME):
+    _differentiation(_function)
+for _setup in names.BACKWARD_HOOK_SETUP:
+    RULES.call(_setup)(_between_graphs(_setup))  # type: ignore[arg-type]
 
 
 def _unwrapping(wrapper: types.FunctionType, *, outside_graph: bool) -> Rule:
@@ -101,7 +117,8 @@ def _find(function: Any) -> Rule | None:
     mark = markers.mark_of(function)
     if mark is None:
         home = str(function.__globals__.get("__name__"))
-        return _between_graphs(function) if home.startswith(names.EAGER_MODULES) else None
+        is_eager = home.startswith(names.EAGER_MODULES) and function.__code__ not in higher_order.PLAIN
+        return _between_graphs(function) if is_eager else None
     if mark in _MARKED:
         return _MARKED[mark]
     if mark is Mark.DISABLED:  # Torch disables some of its own, which no user can undo.

@@ -74,8 +74,6 @@ _READ_DATA = frozenset(
 _USE_STATE = frozenset(
     [
         "backward",
-        "retain_grad",
-        "register_hook",
         "register_post_accumulate_grad_hook",
         "detach_",
         "set_",
@@ -194,6 +192,14 @@ def _refusal(reason: Reason, detail: str) -> Rule:
     return rule
 
 
+def _inspection(name: str) -> Rule:
+    def rule(tracer: Tracer, tensor: Variable, /, *args: Variable, **kwargs: Variable) -> Variable:
+        tracer.recorder.note_inspection(tensor)
+        raise Unsupported(TENSOR_STATE, f"{name}() works on a tensor's place in autograd")
+
+    return rule
+
+
 def _reading(name: str) -> Rule:
     def rule(tracer: Tracer, tensor: Variable, /) -> Variable:
         number = scalars.known(tensor.force())
@@ -207,6 +213,8 @@ def _reading(name: str) -> Rule:
 def _special_case(name: str) -> Rule | None:
     if name in ("item", "tolist"):
         return _reading(name)
+    if name in ("retain_grad", "register_hook"):
+        return _inspection(name)
     if name in _READ_DATA:
         return _refusal(TENSOR_DATA, f"{name.strip('_')}() needs a tensor's data")
     if name in _USE_STATE:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from torch import Size, Tensor
+from torch.nn import Module
 
+from graphlift.compat.names import MEMBER_TABLES
 from graphlift.compat.overrides import DeviceMode, modes_apply, pop_mode, push_mode
 from graphlift_variables.primitives import untraceable
 
@@ -42,16 +44,44 @@ def size_numel(size: Size) -> int:
     return count
 
 
-def cond(
-    pred: Any, true_fn: Callable[..., Any], false_fn: Callable[..., Any], operands: Sequence[Any] = ()
-) -> Any:
-    """Outside `torch.export`, it is a branch like any other."""
-    is_predicate = isinstance(pred, (bool, int, float)) or (isinstance(pred, Tensor) and pred.numel() == 1)
-    if not (
-        is_predicate and callable(true_fn) and callable(false_fn) and isinstance(operands, (tuple, list))
-    ):
-        untraceable("these arguments of torch.cond")
+def cond(pred: Any, true_fn: Callable[..., Any], false_fn: Callable[..., Any], operands: Any) -> Any:
+    """`torch.cond` on a Python number."""
     return true_fn(*operands) if pred else false_fn(*operands)
+
+
+def replacements(module: Any, given: Any, tie_weights: bool, strict: bool) -> list[tuple[Any, str, Any]]:
+    """The table, name and new tensor of each entry that `functional_call` swaps."""
+    tables = given if type(given) in (tuple, list) else [given]
+    if not isinstance(module, Module) or not all(isinstance(table, dict) for table in tables):
+        untraceable("these arguments of functional_call")
+    values = {path: value for table in tables for path, value in table.items()}
+    members = {
+        f"{prefix}.{name}" if prefix else name: (table, name, tensor)
+        for prefix, owner in module.named_modules(remove_duplicate=False)
+        for table in (getattr(owner, MEMBER_TABLES[0]), getattr(owner, MEMBER_TABLES[1]))
+        for name, tensor in table.items()
+        if tensor is not None
+    }
+    tied: dict[Any, Any] = {}
+    for path, value in values.items():
+        if path not in members or not isinstance(value, Tensor):
+            untraceable("a functional_call that replaces something other than a module's tensor")
+        if tied.setdefault(members[path][2], value) is not value:
+            untraceable("a functional_call that gives two values for one tensor")
+    found = [
+        (table, name, tied[tensor])
+        for path, (table, name, tensor) in members.items()
+        if path in values or (tie_weights and tensor in tied)
+    ]
+    if len(values) < sum(map(len, tables)) or (strict and len(found) < len(members)):
+        untraceable("a functional_call that is given a name twice, or not at all")
+    return found
+
+
+def call_loosely(module: Any, args: Any, kwargs: Any) -> Any:
+    """As `functional_call` takes its arguments."""
+    args = () if args is None else args if isinstance(args, tuple) else (args,)
+    return module(*args, **({} if kwargs is None else kwargs))
 
 
 def check_with(error_type: Any, cond: Any, message: Any) -> None:

@@ -1,0 +1,29 @@
+"""The states of the default generators, so that draws can be taken back or made again."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import torch
+
+States = list[tuple[torch.device, torch.Tensor]]
+_ON_HOST = ("cpu", "meta")
+
+
+def states_of(devices: Iterable[torch.device]) -> States:
+    """While a CUDA graph is being captured, that device's generator may not be read, and is left out."""
+    states = []
+    for device in devices:
+        if device.type in _ON_HOST:
+            states.append((device, torch.default_generator.get_state()))
+        elif device.type != "cuda" or not torch.cuda.is_current_stream_capturing():
+            states.append((device, torch.get_device_module(device).get_rng_state(device)))
+    return states
+
+
+def restore(states: States) -> None:
+    for device, state in states:
+        if device.type in _ON_HOST:
+            torch.default_generator.set_state(state)
+        else:
+            torch.get_device_module(device).set_rng_state(state, device)
