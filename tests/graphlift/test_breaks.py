@@ -7,10 +7,10 @@ import tracemalloc
 import numpy
 import pytest
 import torch
-from compiled import Counting, check
 from torch import nn
 
 import graphlift
+from compiled import Counting, check
 
 BACKENDS = ["eager", "aot_eager"]
 

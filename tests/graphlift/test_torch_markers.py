@@ -2,10 +2,10 @@
 
 import pytest
 import torch
-from compiled import Counting, check
 from torch import nn
 
 import graphlift
+from compiled import Counting, check
 
 X = (torch.ones(3),)
 DISABLES = pytest.mark.parametrize(

@@ -4,11 +4,11 @@ import logging
 
 import pytest
 import torch
-from compiled import Counting
 from torch import nn, optim
 from torch.optim import lr_scheduler
 
 import graphlift
+from compiled import Counting
 
 log = logging.getLogger("training")
 OPTIMIZERS = {
