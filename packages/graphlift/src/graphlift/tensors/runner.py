@@ -104,6 +104,9 @@ class Runner:
         self.is_compiled = False
         self._histories = hazards.lineage and Histories(graph, hazards.lineage)
 
+    def run_as_is(self) -> None:
+        self.run, self.is_compiled = self.graph.to_fx().forward, False
+
     def fail_with(self, error: Exception) -> None:
         """The backend could not compile the graph. It is blamed once the graph has run without it."""
 
@@ -145,7 +148,7 @@ class Runner:
         except Exception as error:
             self._take_back(error, saved)
             raise error from error.__cause__
-        self.run, self.is_compiled = plain, False
+        self.run_as_is()
         return outputs
 
     def _take_back(self, failure: BaseException, saved: _Saved | None) -> bool:
