@@ -148,7 +148,7 @@ class Modes:
 
     @contextlib.contextmanager
     def nested(self, *, needs_grad: bool) -> Iterator[int]:
-        """The nodes from the position that this gives are to be a graph, which ends in the modes it began in."""
+        """Gives the position from which the nodes are to be a graph that ends in the modes it began in."""
         outer = self.entry, self._regions, self.state, dict(self._changed), len(self._switches)
         self.assume((torch.is_grad_enabled,), needs_grad or self.state.grad)
         self.entry, self._in_graph, self._regions = self.state, self.state, {}
