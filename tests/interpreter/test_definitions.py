@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import enum
 import functools
+import sys
 import typing
 
 from exactness import attempt, exact, scenario
@@ -32,7 +33,7 @@ def test_a_hint_follows_its_argument(cls):
     return repr(typing.Sequence[cls]), repr(list[cls])
 
 
-@exact()
+@exact(breaks=0 if sys.version_info < (3, 14) else None)  # From 3.14, annotations are computed at a break.
 def test_dataclasses():
     @dataclasses.dataclass(frozen=True, slots=True, kw_only=True)
     class Point:
@@ -72,6 +73,18 @@ def test_a_class_is_renamed_and_documented():
     before = repr(made), made.__name__, made.__doc__, attempt(lambda: made().missing).args
     graph_break()
     return before, repr(made), made.__name__, made.__module__, made.__doc__, made.mro()
+
+
+@exact(breaks=1)
+def test_a_rebuilt_class_has_its_names_in_order():
+    class Body:
+        """Documented."""
+
+        first = 1
+
+    before = list(vars(Body))
+    graph_break()
+    return before, list(vars(Body))
 
 
 @exact(breaks=1)

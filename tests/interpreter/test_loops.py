@@ -60,7 +60,7 @@ def over_a_generator(turns, visit):
             visit(i)
             yield i
 
-    return sum(produce())
+    return max(produce())
 
 
 def while_counting(turns, visit):

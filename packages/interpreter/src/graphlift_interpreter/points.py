@@ -161,8 +161,10 @@ class Point:
                 found = self._matching(values) or self._extend(values)
         except RecursionError:
             found = None
+        except GraphBreakError as error:
+            raise error.with_traceback(None) from None  # Its text has the place, and our frames add nothing.
         except Exception as error:
-            if settings.strict or settings.fullgraph or isinstance(error, GraphBreakError):
+            if settings.strict or settings.fullgraph:
                 raise
             self.cache.warn_once(
                 "internal", f"capture failed, so it runs eagerly: {type(error).__name__}: {error}"

@@ -77,7 +77,8 @@ class Class(Instance):
         for key in made.keys() - self.attributes.entries.keys() - {"_abc_impl"}:
             out.line(f"type.__delattr__({name}, {key!r})")
         for key, value in self.attributes.entries.items():
-            is_shells = type(value) is Constant and key in made and made[key] is value.value
+            known = value.peek()
+            is_shells = type(known) is Constant and key in made and made[key] is known.value
             if (not is_shells and key not in self.given) or key == "__abstractmethods__":
                 out.line(f"type.__setattr__({name}, {key!r}, {out.value(value)})")
 

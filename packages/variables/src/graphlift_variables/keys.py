@@ -17,6 +17,7 @@ from graphlift_variables.errors import RAISES, UNKNOWN_VALUE, UNMODELLED, Unsupp
 from graphlift_variables.instances import Instance, Method
 from graphlift_variables.numbers import Number
 from graphlift_variables.polyfills.versions import SINCE_3_14
+from graphlift_variables.primitives import type_name
 from graphlift_variables.protocols import equal_keys
 from graphlift_variables.sequences import Tuple
 
@@ -93,6 +94,25 @@ class UserKey:
         return bool(self._ask(self.tracer.wrap(equal_keys), variable_of(self.tracer, other)).constant())
 
 
+class Unhashable(Unsupported):
+    """From 3.14 on, the words of the error depend on what the key was for."""
+
+    def __init__(self, kind: type) -> None:
+        super().__init__(RAISES, f"a {kind.__name__} cannot be hashed")
+        self.kind = kind
+
+    def error(self, tracer: Tracer, key: Variable, role: str) -> Exception:
+        module = key.kind.__module__
+        name = (
+            key.kind.__qualname__
+            if module in ("builtins", "__main__")
+            else f"{module}.{key.kind.__qualname__}"
+        )
+        return tracer.error(
+            TypeError, f"cannot use '{name}' as a {role} (unhashable type: '{type_name(self.kind)}')"
+        )
+
+
 def key_of(tracer: Tracer, variable: Variable) -> Any:
     variable = variable.force()
     if type(variable) is Constant or type(variable) is Number:
@@ -130,7 +150,7 @@ def key_of(tracer: Tracer, variable: Variable) -> Any:
         parts = (variable.kind, key_of(tracer, variable.function), Address(tracer, receiver))
         return _standing_for(MethodKey(parts), variable)
     if hasher.is_singleton(None) and SINCE_3_14:
-        raise Unsupported(RAISES, f"a {variable.kind.__name__} cannot be hashed")
+        raise Unhashable(variable.kind)
     return UserKey(tracer, variable)
 
 

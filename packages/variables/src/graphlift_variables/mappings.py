@@ -17,7 +17,16 @@ from graphlift_sources import Source
 from graphlift_variables.base import Lazy, Tracer, Variable
 from graphlift_variables.errors import UNMODELLED, Unsupported, check_size
 from graphlift_variables.instances import Instance
-from graphlift_variables.keys import Address, UserKey, emit_keys, is_plain, is_simple, key_of, variable_of
+from graphlift_variables.keys import (
+    Address,
+    Unhashable,
+    UserKey,
+    emit_keys,
+    is_plain,
+    is_simple,
+    key_of,
+    variable_of,
+)
 
 _UNKNOWN: Any = object()
 
@@ -72,7 +81,12 @@ class Dict(Instance):
         return self.tracer.load(source, value)
 
     def key(self, variable: Variable) -> Any:
-        key = key_of(self.tracer, variable)
+        try:
+            key = key_of(self.tracer, variable)
+        except Unhashable as cause:
+            raise (
+                cause.error(self.tracer, variable, "dict key") if self.storage is dict else cause
+            ) from None
         if type(key) is Address and self.source is not None:  # It may hold that id as a plain int.
             return key.constant()
         if not self.complete and not is_plain(key) and not isinstance(key, Instance):

@@ -15,7 +15,7 @@ from graphlift_sources import Source
 from graphlift_variables.base import Tracer, Variable
 from graphlift_variables.errors import UNMODELLED, Unsupported, check_size
 from graphlift_variables.instances import Instance
-from graphlift_variables.keys import Address, is_plain, is_simple, key_of
+from graphlift_variables.keys import Address, Unhashable, is_plain, is_simple, key_of
 from graphlift_variables.tables import replica_of, table_of
 
 
@@ -124,7 +124,10 @@ class Set(Instance):
         return copy
 
     def key(self, variable: Variable) -> Any:
-        key = key_of(self.tracer, variable)
+        try:
+            key = key_of(self.tracer, variable)
+        except Unhashable as cause:
+            raise cause.error(self.tracer, variable, "set element") from None
         return key.constant() if type(key) is Address and self.source is not None else key
 
     def contains(self, key: Any) -> bool:

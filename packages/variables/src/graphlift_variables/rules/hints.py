@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import types
 import typing
 from typing import Any
 
-from graphlift_variables.base import Tracer, Variable
+from graphlift_variables.base import Call, Tracer, Variable
 from graphlift_variables.classes import Class
 from graphlift_variables.instances import Instance
 from graphlift_variables.rulebook import PYTHON, Rule
@@ -52,9 +53,12 @@ def _generic_alias(method: Any) -> Rule | None:
 
 @PYTHON.call(type(functools.cache(print)).__call__)
 def _call_cached(tracer: Tracer, cached: Instance, /, *args: Variable) -> Any:
-    """`typing` keeps its caches to itself, and they give the same object on every call."""
+    """These two keep their caches to themselves. Those of `typing` give the same object on every call."""
     wrapped = vars(cached.real).get("__wrapped__") if cached.source is not None else None
-    if cached.source is None or getattr(wrapped, "__globals__", None) is not vars(typing):
+    home = getattr(wrapped, "__globals__", None)
+    if cached.source is None or (home is not vars(typing) and home is not vars(inspect)):
         return None
     tracer.pin(cached.source, cached.real)
+    if home is vars(inspect):  # A protocol looks for its members through this.
+        return Call(tracer.wrap(wrapped), args)
     return _making_hint(cached.real)(tracer, *args)
