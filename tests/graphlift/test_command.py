@@ -258,6 +258,11 @@ def test_check_compares_the_message_of_an_error(command):
     assert "compiling: False" in command("explain --check script.py", script)[1]
 
 
+def test_check_does_not_take_the_refusal_of_fullgraph_for_a_difference(command):
+    status, out, errors = command("explain --check script.py", BRANCHING.replace('")', '", fullgraph=True)'))
+    assert status == 1 and "GraphBreakError: script.py:5" in errors and "differs" not in out
+
+
 def test_check_says_when_it_cannot_be_done(command, monkeypatch):
     monkeypatch.setattr(torch.distributed, "is_initialized", lambda: True)
     status, out, _ = command("explain --check script.py", BRANCHING)

@@ -289,6 +289,13 @@ def test_fullgraph_raises_the_text_of_the_report(library):
     lines = [line.strip() for line in str(graphlift.explain(function)).splitlines()]
     assert re.fullmatch(re.escape(headline) + r" \(1 time, .*\)", lines[2])
     assert lines[3] == advice
+    assert len(raised.traceback) == 2
+
+
+def test_an_operation_that_works_in_eager_is_not_said_to_raise():
+    function = compiled(lambda x: (x + 1).to_sparse())
+    function(X)
+    assert [each.reason.code for each in graphlift.explain(function).breaks] == ["tensor-kind"]
 
 
 def test_a_failed_backend_is_reported(monkeypatch):

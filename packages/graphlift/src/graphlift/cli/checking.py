@@ -16,6 +16,7 @@ from graphlift.cli import comparing, copies
 from graphlift.cli.comparing import Table
 from graphlift.report.collecting import compiler_of, runner_of, segments_of
 from graphlift.report.text import counted
+from graphlift_interpreter import GraphBreakError
 from graphlift_interpreter.places import describe, with_caller
 from graphlift_interpreter.points import Cache
 
@@ -61,6 +62,8 @@ class Checker:
         which = f"call {cache.calls() + 1} of {cache.name}, at {describe(with_caller(()))},"
         with contextlib.closing(copies.Copy(functools.partial(self._attempt, call, inputs))) as copy:
             result, error = _outcome(call)
+            if isinstance(error, GraphBreakError):  # The user asked for that difference.
+                raise error
             try:
                 found = self._difference(copy, _table(result, error, inputs))
                 self.problem = found and f"{which} differs from eager: {found}"

@@ -109,6 +109,8 @@ def _refusal(name: str, error: Exception) -> Unsupported:
         return Unsupported(TENSOR_DATA, f"{name} needs a tensor's data")
     if isinstance(error, fakes.HAS_NO_FAKE) or "no fake impl" in str(error):
         return Unsupported(NO_FAKE, f"{name} cannot run without data")
+    if "Cannot access storage" in str(error):
+        return Unsupported(TENSOR_KIND, f"the result of {name} is not a dense tensor")
     return Unsupported(RAISES, f"{name} raises {type(error).__name__}: {str(error).partition(chr(10))[0]}")
 
 
