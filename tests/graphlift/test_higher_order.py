@@ -68,7 +68,19 @@ def _with_structure(block, x):
     return result.first + result.second + y
 
 
+def _with_a_setting_that_is_put_back(block, x):
+    def inner(x):
+        was, block[-2].p = block[-2].p, 0.5
+        try:
+            return block(x)
+        finally:
+            block[-2].p = was
+
+    return checkpoint(inner, x)
+
+
 CHECKPOINTS = [
+    _with_a_setting_that_is_put_back,
     checkpoint,
     _under_autocast,
     _switching_modes,
@@ -124,6 +136,17 @@ def test_a_checkpoint_that_cannot_be_a_graph_runs_eagerly(model, backend):
     assert compare(model, backend).ops
 
 
+def test_checkpointing_in_transformers_is_no_break():
+    transformers = pytest.importorskip("transformers")
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 2, "num_hidden_layers": 2}
+    model = transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=9, use_cache=False, **sizes))
+    model.activation_checkpointing_enable()
+    compiled, ids = graphlift.compile(model, backend="eager", fullgraph=True), torch.arange(8).view(2, 4)
+    losses = [side(ids, labels=ids).loss for side in (compiled, model)]
+    torch.testing.assert_close(*[torch.autograd.grad(loss, list(model.parameters())) for loss in losses])
+    assert len(list(graphlift.explain(compiled).graphs[0].children())) == 2
+
+
 class Box:
     pass
 
@@ -135,6 +158,7 @@ class Box:
         (set, lambda held, y: held.add(len(held))),
         (dict, lambda held, y: held.update({len(held): y})),
         (Box, lambda held, y: setattr(held, "count", getattr(held, "count", 0) + 1)),
+        (lambda: {"count": 0}, lambda held, y: held.update(count=held["count"] + 1)),
         (list, lambda held, y: print("ran")),
         (lambda: checkpoint(lambda: [torch.ones(1) + 1]), list.append),
     ],
@@ -296,6 +320,7 @@ class Doubled(torch.autograd.Function):
         lambda x: func.grad(torch.sin)(x),
         lambda x: func.grad(torch.sum, argnums=3)(x),
         lambda x: func.grad(torch.sum)(x.long()),
+        lambda x: func.functional_call(_tied(), {"0.bias": x}, x.T),
         lambda x: func.jacrev(torch.sin)(x),
         lambda x: torch.vmap(lambda row: row * row.requires_grad)(x),
         lambda x: torch.vmap(lambda row: row + torch.rand(3))(x),

@@ -27,6 +27,7 @@ from graphlift_variables.errors import OPAQUE_CALL, TOO_LARGE, UNMODELLED, UNROL
 from graphlift_variables.exceptions import CAUSE, CONTEXT, name_missing_attribute, new_error
 from graphlift_variables.functions import CLOSURE, GLOBALS, Function, bind, binding_error
 from graphlift_variables.heap import Heap
+from graphlift_variables.identity import identical
 from graphlift_variables.polyfills import REAL_CLASSES
 from graphlift_variables.rules.classes import derives
 from graphlift_variables.sequences import new_tuple
@@ -343,13 +344,17 @@ class Machine(Heap):
         raise AssertionError("run only ends by raising")
 
     def call_sealed(self, function: Variable, *args: Variable) -> Variable:
-        """An atomic call that may change only the objects that it makes itself."""
-        steps, sealed_at, effects = self.steps, self.sealed_at, len(self.journal)
-        self.steps = self.sealed_at = max(steps, self._furthest) + 1
+        """An atomic call that leaves all as it was, except the objects that it makes itself."""
+        outer, effects = (self.steps, self.sealed_at, self.borrowed), len(self.journal)
+        self.steps = self.sealed_at = max(self.steps, self._furthest) + 1
+        borrowed = self.borrowed = {}
         try:
             result = self.call_atomic(function, *args)
         finally:
-            self.steps, self.sealed_at = steps, sealed_at
+            self.steps, self.sealed_at, self.borrowed = outer
+        for table, key, value in borrowed.values():
+            if not identical(self, table.entries[key], value):
+                raise Unsupported(UNMODELLED, "a call that may have no effects sets an attribute or an entry")
         if len(self.journal) != effects:
             raise Unsupported(UNMODELLED, "a call that may have no effects has one, such as output")
         return result

@@ -217,6 +217,9 @@ class Tracer(Protocol):
     def write(self, function: Callable[..., object], target: Variable, *args: Variable) -> None:
         """Replay `function(target, *args)` after the graph, if the target existed before."""
 
+    def borrows(self, table: Any, key: object) -> bool:
+        """Whether this entry of a dict is being set only for the time of a call that may have no effects."""
+
     def before_writing(self, target: Variable) -> None:
         """Called in place of `write` for a new object. It breaks the graph where effects are not allowed."""
 

@@ -46,6 +46,8 @@ class Heap:
         self.steps = 0
         self.sealed_at = 0
         """If set, nothing that was made before this step may change."""
+        self.borrowed: dict[object, tuple[Dict, object, Variable]] = {}
+        """The entries that were set in spite of that, each with the value that it must get back."""
         self.recorder: Any = None
         self.state: dict[object, Any] = {}
         self.process_bound: str | None = None
@@ -221,8 +223,18 @@ class Heap:
             self._written[id(target)] = target
             self.journal.record(Write(function, (target, *args)))
 
+    def _is_sealed(self, target: Variable) -> bool:
+        return target.source is not None or getattr(target, "born", 0) < self.sealed_at
+
+    def borrows(self, table: Any, key: object) -> bool:
+        found = table.get(key) if self.sealed_at and self._is_sealed(table) else None
+        if found is not None:
+            self.tell_apart(table)
+            self.borrowed.setdefault((id(table), key), (table, key, found))
+        return found is not None
+
     def before_writing(self, target: Variable) -> None:
-        if self.sealed_at and (target.source is not None or getattr(target, "born", 0) < self.sealed_at):
+        if self.sealed_at and self._is_sealed(target):
             raise Unsupported(UNMODELLED, f"a call that may have no effects changes a {target.kind.__name__}")
 
     def is_written(self, variable: Variable) -> bool:

@@ -107,7 +107,10 @@ class Dict(Instance):
         self.reshapes += len(self.entries) != size
 
     def set(self, key: Any, value: Variable) -> None:
+        is_borrowed = self.tracer.borrows(self, key)
         self.store(key, value)
+        if is_borrowed:
+            return
         if self.source is not None:
             self.tracer.write(self.storage.__setitem__, self, variable_of(self.tracer, key), value)
         else:

@@ -50,8 +50,9 @@ class Report:
 
     @property
     def operations(self) -> list[int]:
-        """How many each graph has."""
-        return [sum(node.op.startswith("call_") for node in graph.graph.nodes) for graph in self.graphs]
+        """How many each graph has, with those of the graphs inside it."""
+        nodes = [[node for part in graph.modules() for node in part.graph.nodes] for graph in self.graphs]
+        return [sum(node.op.startswith("call_") for node in each) for each in nodes]
 
     def __repr__(self) -> str:
         return text.render(self)

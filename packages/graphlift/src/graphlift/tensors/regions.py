@@ -18,6 +18,7 @@ from graphlift.tensors.variable import Tensor
 from graphlift_interpreter.polyfills import call_with
 from graphlift_variables import Unsupported, Variable
 from graphlift_variables.base import Raised
+from graphlift_variables.errors import RAISES, UNMODELLED
 from graphlift_variables.mappings import new_dict
 
 
@@ -60,7 +61,11 @@ class Region:
                 call = tracer.wrap(call_with), function, new_dict(tracer, kwargs), *args
                 result: Variable = tracer.call_sealed(*call)
         except Raised:
-            raise self.refusal("raises") from None
+            raise Unsupported(RAISES, f"the function given to {self._name} raises") from None
+        except Unsupported as cause:
+            if cause.reason is not UNMODELLED:
+                raise
+            raise self.refusal(f"cannot be a graph: {cause.detail}") from None
         finally:
             recorder.operands, recorder.size = outer, size
         # The trace shares the nodes that work out sizes, so those stay outside.

@@ -205,20 +205,8 @@ def _functional_call(
     tie_weights: Variable = TRUE,
     strict: Variable = FALSE,
 ) -> Variable:
-    """The tensors are swapped in the trace alone. No break can fall in between, so no replay is needed."""
-    found = tracer.call_atomic(
-        tracer.wrap(polyfills.replacements), module, parameter_and_buffer_dicts, tie_weights, strict
-    )
-    swaps = [(table.force(), name.constant(), new) for table, name, new in map(exact_items, found.items)]
-    originals = [(table, name, table.load()[name]) for table, name, _ in swaps]
-    for table, name, new in swaps:
-        tracer.tell_apart(table)
-        table.entries[name] = new
-    try:
-        result: Variable = tracer.call_sealed(tracer.wrap(polyfills.call_loosely), module, args, kwargs)
-    finally:
-        for table, name, old in originals:
-            table.entries[name] = old
+    given = module, parameter_and_buffer_dicts, args, kwargs, tie_weights, strict
+    result: Variable = tracer.call_sealed(tracer.wrap(polyfills.functional_call), *given)
     return result
 
 
