@@ -1,4 +1,4 @@
-// AVX2 kernels. Inputs and weights are widened for vpmaddwd, since the faster vpmaddubsw needs tamed weights.
+// AVX2 kernels. vpmaddubsw saturates on large inputs, so for weights that are not tamed it takes half a byte at a time.
 #if defined(__x86_64__)
 #include <immintrin.h>
 
@@ -68,61 +68,70 @@ struct Avx2 {
 };
 
 using Lanes = Elementwise<Avx2>;
-constexpr int kChunkSteps = 48;  // this much of a panel, with its inputs, stays in L1 across the columns
 
-// Inputs are widened once for the panel's whole width, so the inner loop only broadcasts them.
-using WideInputs = int16_t[kTileRows][kChunkSteps * kStepBytes];
+// Half a byte times a weight is at most 15 * 128, so 16 bits hold two such products from each of eight steps.
+constexpr int kChunkSteps = 8;
+struct alignas(32) Nibbles {
+  int32_t low[kChunkSteps], high[kChunkSteps];
+};
 
-// Spelled out so that GCC keeps to one temporary; otherwise it reorders the products and spills.
-QUANT_INLINE void accumulate(Avx2::Ints& sum, __m256i inputs, __m256i weights) {
-  __m256i product;
-  asm("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+x"(sum), "=&x"(product) : "x"(inputs), "x"(weights));
+QUANT_INLINE Nibbles split(const uint8_t* inputs, int steps) {
+  const __m256i wanted = _mm256_cmpgt_epi32(_mm256_set1_epi32(steps), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+  const __m256i bytes = _mm256_maskload_epi32(reinterpret_cast<const int*>(inputs), wanted);
+  Nibbles nibbles;
+  Lanes::store(nibbles.low, bytes & _mm256_set1_epi8(15));
+  Lanes::store(nibbles.high, _mm256_srli_epi16(bytes, 4) & _mm256_set1_epi8(15));
+  return nibbles;
 }
 
-template <int kRows>
-void multiply_chunk(const WideInputs& inputs, int steps, const int8_t* panel, int width, TileSums& sums) {
-  constexpr int kVectors = kRows <= 3 ? 4 : 2;
-  for (int column = 0; column < width; column += 4 * kVectors) {
-    Avx2::Ints pairs[kRows][kVectors] = {};  // two partial sums for each of four columns
-    const int8_t* weights = panel + column * kStepBytes;
-    for (int step = 0; step < steps; ++step, weights += width * kStepBytes) {
-      __builtin_prefetch(weights + kChunkSteps * kPanelColumns * kStepBytes);
-      QUANT_UNROLL for (int v = 0; v < kVectors; v += 2) {
-        const __m256i left = _mm256_cvtepi8_epi16(Lanes::load<__m128i>(weights + 16 * v));
-        const __m256i right = _mm256_cvtepi8_epi16(Lanes::load<__m128i>(weights + 16 * v + 16));
-        QUANT_UNROLL for (int row = 0; row < kRows; ++row) {
-          const __m256i four = _mm256_set1_epi64x(Lanes::load<int64_t>(&inputs[row][step * kStepBytes]));
-          accumulate(pairs[row][v], four, left);
-          accumulate(pairs[row][v + 1], four, right);
-        }
-      }
+// Spelled out so that GCC keeps to one temporary; otherwise it reorders the products and spills.
+QUANT_INLINE void accumulate(__m256i& sum, int32_t inputs, __m256i weights) {
+  __m256i product;
+  asm("vpmaddubsw %3, %2, %1\n\tvpaddw %1, %0, %0"
+      : "+x"(sum), "=&x"(product)
+      : "x"(_mm256_set1_epi32(inputs)), "x"(weights));
+}
+
+template <int kVectors>
+QUANT_INLINE void multiply_chunk(const Nibbles& x, int steps, const int8_t* weights, int width, int32_t* sums) {
+  constexpr int kAhead = 2 * kChunkSteps * kPanelColumns * kStepBytes;
+  __m256i low[kVectors], high[kVectors];
+  QUANT_UNROLL for (int v = 0; v < kVectors; ++v) low[v] = high[v] = _mm256_setzero_si256();
+#pragma GCC unroll 1  // unrolled, it shuffles the inputs between registers instead of loading them
+  for (int step = 0; step < steps; ++step, weights += width * kStepBytes) {
+    QUANT_UNROLL for (int v = 0; v < kVectors; ++v) {
+      if (v % 2 == 0) __builtin_prefetch(weights + 32 * v + kAhead);
+      const __m256i eight_columns = Lanes::load<__m256i>(weights + 32 * v);
+      accumulate(low[v], x.low[step], eight_columns);
+      accumulate(high[v], x.high[step], eight_columns);
     }
-    QUANT_UNROLL for (int row = 0; row < kRows; ++row) {
-      QUANT_UNROLL for (int v = 0; v < kVectors; v += 2) {
-        const __m256i mixed = _mm256_hadd_epi32((__m256i)pairs[row][v], (__m256i)pairs[row][v + 1]);
-        int32_t* const to = &sums[row][column + 4 * v];
-        Lanes::store(to, Lanes::load<Avx2::Ints>(to) + (Avx2::Ints)_mm256_permute4x64_epi64(mixed, 0xD8));
-      }
-    }
+  }
+  QUANT_UNROLL for (int v = 0; v < kVectors; ++v) {
+    const auto ones = (Avx2::Ints)_mm256_madd_epi16(low[v], _mm256_set1_epi16(1));
+    const auto sixteens = (Avx2::Ints)_mm256_madd_epi16(high[v], _mm256_set1_epi16(16));
+    Lanes::store(sums + 8 * v, Lanes::load<Avx2::Ints>(sums + 8 * v) + ones + sixteens);
   }
 }
 
 void sum_tile(const Tile& tile, TileSums& sums) {
-  static constexpr decltype(&multiply_chunk<1>) kByRows[kTileRows] = {
-      multiply_chunk<1>, multiply_chunk<2>, multiply_chunk<3>,
-      multiply_chunk<4>, multiply_chunk<5>, multiply_chunk<6>};
-  for (int row = 0; row < tile.row_count; ++row) std::copy_n(tile.start, tile.panel_width, sums[row]);
+  const int width = tile.panel_width;
+  for (int row = 0; row < tile.row_count; ++row) std::memcpy(sums[row], tile.start, sizeof(PanelRow));
   const int8_t* panel = tile.panel;
-  alignas(32) WideInputs inputs;
   for (int segment = 0; segment < tile.segment_count; ++segment) {
     for (int first = 0; first < tile.steps; first += kChunkSteps) {
       const int steps = std::min(kChunkSteps, tile.steps - first);
+      const int64_t at = tile.first_input + tile.segments[segment] + first * kStepBytes;
+      Nibbles inputs[kTileRows];
+      for (int row = 0; row < tile.row_count; ++row) inputs[row] = split(tile.rows[row] + at, steps);
       for (int row = 0; row < tile.row_count; ++row) {
-        const uint8_t* bytes = tile.rows[row] + tile.first_input + tile.segments[segment] + first * kStepBytes;
-        for (int i = 0; i < steps * kStepBytes; ++i) inputs[row][i] = bytes[i];
+        const Nibbles& x = inputs[row];
+        int column = 0;
+        for (; column + 32 <= width; column += 32) {
+          multiply_chunk<4>(x, steps, panel + column * kStepBytes, width, sums[row] + column);
+        }
+        if (column < width) multiply_chunk<2>(x, steps, panel + column * kStepBytes, width, sums[row] + column);
       }
-      kByRows[tile.row_count - 1](inputs, steps, panel, tile.panel_width, sums);
-      panel += steps * kStepBytes * tile.panel_width;
+      panel += steps * kStepBytes * width;
     }
   }
 }

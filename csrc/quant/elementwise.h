@@ -133,20 +133,22 @@ struct Elementwise {
 
   template <bool kFitsInt32>
   static void add_blocks(Term left, Term right, int64_t count, CodeStore codes, uint8_t* out) {
+    constexpr int kLine = 64;
     constexpr int kAhead = 1024;  // bytes; the processor's own prefetch stops at each page
     Term a = left, b = right;  // locals, which a store of bytes cannot alias
     int64_t i = 0;
-    for (; i + kBlock <= count; i += kBlock) {
+    for (; i + kLine <= count; i += kLine) {
       __builtin_prefetch(a.codes + i + kAhead);
       __builtin_prefetch(b.codes + i + kAhead);
       __builtin_prefetch(out + i + kAhead);
-      add_block<kFitsInt32>(a, b, i, codes, out + i);
+      QUANT_UNROLL for (int at = 0; at < kLine; at += kBlock) add_block<kFitsInt32>(a, b, i + at, codes, out + i + at);
     }
     if (i == count) return;
-    uint8_t tails[3][kBlock] = {};
+    uint8_t tails[3][kLine] = {};
     std::copy(a.codes + i, a.codes + count, tails[0]);
     std::copy(b.codes + i, b.codes + count, tails[1]);
-    add_block<kFitsInt32>({tails[0], a.grid, a.ratio}, {tails[1], b.grid, b.ratio}, 0, codes, tails[2]);
+    a.codes = tails[0], b.codes = tails[1];
+    for (int at = 0; at < kLine; at += kBlock) add_block<kFitsInt32>(a, b, at, codes, tails[2] + at);
     std::copy_n(tails[2], count - i, out + i);
   }
 

@@ -98,8 +98,8 @@ class Task {
     const auto dense = [&](int64_t panel) {
       return weights_.tamed + constants_[panel % panels].panel.first_column * layout.column_bytes();
     };
-    RowGroup group{0, layout.depth(), thread_buffers().by_row(kGroupRows * layout.depth()),
-                   thread_buffers().by_input(kGroupRows * TamedLayout::kDeepest)};
+    RowGroup group{0, layout.depth(), thread_buffers().by_row(RowGroup::kBytes),
+                   thread_buffers().by_input(RowGroup::kBytes)};
     alignas(64) PanelRow sums[kGroupRows] = {};
     for (int64_t row = block.begin; row < block.end; row += kGroupRows) {
       group.row_count = std::min<int64_t>(kGroupRows, block.end - row);

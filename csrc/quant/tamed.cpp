@@ -6,57 +6,116 @@ namespace quant {
 namespace {
 
 constexpr int kMostOfOneSign = 128;  // 255 * 128 fits in int16
+constexpr int64_t kPartnersTried = 48;
 
-class ColumnExcess {
- public:
-  explicit ColumnExcess(int column) : column_(column) {}
+// One step of sixteen columns, in which each two adjacent weights are half of a four.
+struct Step {
+  static constexpr int kHalves = 2 * kColumnQuantum;
 
-  // Moves weight from the largest of the four at these inputs to the excess, until they obey the rule.
-  void tame(int8_t* weights, const int64_t (&inputs)[4], int sign) {
-    int over = -kMostOfOneSign;
-    for (int64_t input : inputs) over += std::max(0, sign * weights[input]);
-    while (over > 0) {
-      const int64_t largest = *std::max_element(
-          inputs, inputs + 4, [&](int64_t a, int64_t b) { return sign * weights[a] < sign * weights[b]; });
-      const int moved = std::min({over, sign * weights[largest], kMostOfOneSign / 2});
-      weights[largest] -= sign * moved;
-      over -= moved;
-      if (terms_ % 4 == 0) entries.push_back({{}, {}, column_});
-      entries.back().weights[terms_ % 4] = sign * moved;
-      entries.back().inputs[terms_++ % 4] = largest * Excess::kUnitsPerInput;
+  int64_t first_input;
+  int8_t weights[kColumnQuantum * kStepBytes];
+  int16_t totals[2 * kHalves];  // of each half's positive weights, and then of its negative ones
+
+  void add_up() {
+    for (int half = 0; half < kHalves; ++half) {
+      const int a = weights[2 * half], b = weights[2 * half + 1];
+      totals[half] = std::max(a, 0) + std::max(b, 0);
+      totals[kHalves + half] = std::max(-a, 0) + std::max(-b, 0);
     }
   }
 
+  int clashes_with(const Step& other) const {
+    int16_t count = 0;
+    for (int i = 0; i < 2 * kHalves; ++i) count += int16_t(totals[i] + other.totals[i]) > kMostOfOneSign;
+    return count;
+  }
+};
+
+std::vector<Step> read_steps(const TamedLayout& layout, const int8_t* weight, int columns) {
+  std::vector<Step> steps(layout.depth() / kStepBytes);
+  const int64_t inputs = layout.inputs();
+  int64_t first = 0;
+  for (Step& step : steps) {
+    step.first_input = first;
+    for (int column = 0; column < columns; ++column) {
+      for (int i = 0; i < kStepBytes && first + i < inputs; ++i) {
+        step.weights[column * kStepBytes + i] = weight[column * inputs + first + i];
+      }
+    }
+    step.add_up();
+    first += kStepBytes;
+  }
+  return steps;
+}
+
+// Puts after each even step the nearby one that leaves the least excess with it.
+void match(std::vector<Step>& steps) {
+  for (auto step = steps.begin(); step != steps.end(); step += 2) {
+    int clashes[kPartnersTried];
+    const int64_t tried = std::min<int64_t>(kPartnersTried, steps.end() - step - 1);
+    for (int64_t i = 0; i < tried; ++i) clashes[i] = step->clashes_with(step[i + 1]);
+    std::swap(step[1], step[1 + (std::min_element(clashes, clashes + tried) - clashes)]);
+  }
+}
+
+class PanelExcess {
+ public:
+  // Moves weight from the largest of each four to the excess, until they obey the rule.
+  void take_from(Step* pair, int first_column) {
+    for (int total = 0; total < 2 * Step::kHalves; ++total) {
+      const int half = total % Step::kHalves, sign = total < Step::kHalves ? 1 : -1;
+      const auto weight = [&](int i) -> int8_t& { return pair[i / 2].weights[2 * half + i % 2]; };
+      for (int over = pair[0].totals[total] + pair[1].totals[total] - kMostOfOneSign; over > 0;) {
+        int largest = 0;
+        for (int i = 1; i < 4; ++i) largest = sign * weight(i) > sign * weight(largest) ? i : largest;
+        const int moved = std::min({over, sign * weight(largest), kMostOfOneSign / 2});
+        weight(largest) -= sign * moved;
+        over -= moved;
+        add(first_column + half / 2, pair[largest / 2].first_input + half % 2 * 2 + largest % 2, sign * moved);
+      }
+    }
+  }
+
+  // In the order of their first inputs, so neighbours read nearby memory and seldom wait on the same sums.
   std::vector<Excess> entries;
 
  private:
-  uint16_t column_;
-  int64_t terms_ = 0;
+  void add(int column, int64_t input, int weight) {
+    const int term = terms_[column]++ % 4;
+    if (term == 0) {
+      open_[column] = entries.size();
+      entries.push_back({{}, {}, uint16_t(column)});
+    }
+    entries[open_[column]].weights[term] = weight;
+    entries[open_[column]].inputs[term] = input * Excess::kUnitsPerInput;
+  }
+
+  int64_t terms_[kPanelColumns] = {};
+  size_t open_[kPanelColumns] = {};
 };
 
-bool pack_panel(const TamedLayout& layout, const Panel& panel, const int8_t* weight, int8_t* packed) {
-  const int64_t depth = layout.depth();
-  std::vector<int8_t> weights(depth);
-  std::vector<Excess> entries;
-  for (int column = 0; column < panel.columns; ++column) {
-    std::copy_n(weight + column * layout.inputs(), layout.inputs(), weights.begin());
-    ColumnExcess excess(column);
-    for (int64_t octet = 0; octet < depth; octet += kOctet) {
-      for (const int64_t at : {octet, octet + 2}) {
-        for (const int sign : {1, -1}) excess.tame(weights.data(), {at, at + 1, at + 4, at + 5}, sign);
-      }
+template <class Value>
+int8_t* append(int8_t* to, const Value& value) {
+  std::memcpy(to, &value, sizeof value);
+  return to + sizeof value;
+}
+
+bool pack_panel(const TamedLayout& layout, const Panel& panel, const int8_t* weight, int8_t* dense) {
+  PanelExcess excess;
+  int8_t* after = dense + panel.width * layout.depth();
+  for (int first = 0; first < panel.width; first += kColumnQuantum) {
+    const int columns = std::min(kColumnQuantum, panel.columns - first);
+    std::vector<Step> steps = read_steps(layout, weight + first * layout.inputs(), columns);
+    match(steps);
+    for (size_t i = 0; i < steps.size(); i += 2) excess.take_from(&steps[i], first);
+    for (const Step& step : steps) {
+      dense = append(dense, step.weights);
+      after = append(after, StepInput(step.first_input));
     }
-    entries.insert(entries.end(), excess.entries.begin(), excess.entries.end());
-    int8_t* to = packed + column / kColumnQuantum * kColumnQuantum * depth + column % kColumnQuantum * kStepBytes;
-    for (int64_t at = 0; at < depth; at += kStepBytes) std::memcpy(to + at * kColumnQuantum, &weights[at], kStepBytes);
   }
-  if (int64_t(entries.size()) > panel.width * layout.excess_per_column()) return false;
-  // Neighbours then read the same inputs, and seldom wait on the same column's sums.
-  std::stable_sort(entries.begin(), entries.end(), [](auto& a, auto& b) { return a.inputs[0] < b.inputs[0]; });
-  const ExcessCount count = entries.size();
-  int8_t* const excess = packed + panel.width * depth;
-  std::memcpy(excess, &count, sizeof count);
-  std::copy_n(reinterpret_cast<int8_t*>(entries.data()), count * sizeof(Excess), excess + sizeof count);
+  if (int64_t(excess.entries.size()) > panel.width * layout.excess_per_column()) return false;
+  after = append(after, ExcessCount(excess.entries.size()));
+  for (const Excess& entry : excess.entries) after = append(after, entry);
   return true;
 }
 

@@ -22,9 +22,11 @@ struct Excess {
   uint16_t column;
 };
 
+using StepInput = uint16_t;
 using ExcessCount = uint32_t;
 
-// Each panel is [16 columns][step][column][4 input bytes], a count, and a fixed room for that many entries of excess.
+// A panel is its dense part as [16 columns][step][column][4 input bytes]; the StepInput at which each of those steps
+// starts, since they are reordered to leave less excess; an ExcessCount; and a fixed room for that many entries.
 struct TamedLayout {
   static constexpr int64_t kDeepest = 65536 / Excess::kUnitsPerInput;
 
@@ -33,7 +35,10 @@ struct TamedLayout {
   int64_t inputs() const { return plain.segment_count() * plain.segment_bytes(); }
   int64_t depth() const { return round_up(inputs(), kOctet); }
   int64_t excess_per_column() const { return depth() / 32 + 1; }
-  int64_t column_bytes() const { return round_up(depth() + 1 + excess_per_column() * sizeof(Excess), 4); }
+  int64_t column_bytes() const {
+    const int64_t indices = ceil_div(depth() / kStepBytes * sizeof(StepInput) + sizeof(ExcessCount), kColumnQuantum);
+    return depth() + indices + excess_per_column() * sizeof(Excess);
+  }
 
   // Zero for the layouts that it does not serve.
   int64_t packed_bytes() const {
@@ -47,10 +52,13 @@ bool pack_tamed(const TamedLayout&, const int8_t* weight, int8_t* packed);
 
 // Up to kGroupRows input rows, laid out for both parts of the weight.
 struct RowGroup {
+  // Of each buffer. No index in a packed weight, however corrupt, reaches past it.
+  static constexpr int64_t kBytes = kGroupRows * TamedLayout::kDeepest + 65536;
+
   int row_count;
   int64_t depth;
-  uint8_t* by_row;    // [row][depth], with slack after the last
-  uint8_t* by_input;  // [input][kGroupRows], with room for any input that an Excess can name
+  uint8_t* by_row;    // [row][depth]
+  uint8_t* by_input;  // [input][kGroupRows]
 };
 
 struct TamedPanel {

@@ -80,6 +80,11 @@ void arrange(const uint8_t* const* rows, const std::vector<int64_t>& segments, i
   transpose_inputs(group);
 }
 
+QUANT_INLINE const StepInput* step_inputs(const TamedPanel& panel, int64_t depth, int column) {
+  const auto* first = reinterpret_cast<const StepInput*>(panel.dense + panel.width * depth);
+  return first + column / kColumnQuantum * (depth / kStepBytes);
+}
+
 using ColumnSums = int32_t[kPanelColumns][kGroupRows];
 
 // Fills the first 8 * kVectors rows.
@@ -90,7 +95,7 @@ void sum_excess(const RowGroup group, const TamedPanel panel, ColumnSums& sums) 
     QUANT_UNROLL for (int v = 0; v < kVectors; ++v) store(&sums[column][8 * v], start);
   }
   const __m256i ones = _mm256_set1_epi16(1);
-  const int8_t* const excess = panel.dense + panel.width * group.depth;
+  const auto* const excess = reinterpret_cast<const int8_t*>(step_inputs(panel, group.depth, panel.width));
   const auto* entry = reinterpret_cast<const Excess*>(excess + sizeof(ExcessCount));
   const Excess* const end = entry + std::min<int64_t>(ExcessCount(four_bytes(excess)), panel.excess_room);
   for (; entry != end; ++entry) {
@@ -123,7 +128,8 @@ QUANT_INLINE __m256i row_of(const int32_t* column_sums, int row) {
 }
 
 // One row's octet times sixteen columns. It takes all sixteen registers, and left to itself GCC spills.
-QUANT_INLINE void accumulate(__m256i (&sum)[2], const uint8_t* inputs, const __m256i (&weights)[4]) {
+QUANT_INLINE void accumulate(__m256i (&sum)[2], const uint8_t* first, const uint8_t* second,
+                             const __m256i (&weights)[4]) {
   alignas(32) static constexpr int16_t kOnes[16] = {1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1};
   using Step = const uint8_t[kStepBytes];
   __m256i left, right, more_left, more_right;
@@ -141,7 +147,7 @@ QUANT_INLINE void accumulate(__m256i (&sum)[2], const uint8_t* inputs, const __m
       "vpaddd %[r], %[s1], %[s1]"
       : [s0] "+x"(sum[0]), [s1] "+x"(sum[1]), [l] "=&x"(left), [r] "=&x"(right), [ml] "=&x"(more_left),
         [mr] "=&x"(more_right)
-      : [x0] "m"(*reinterpret_cast<Step*>(inputs)), [x1] "m"(*reinterpret_cast<Step*>(inputs + kStepBytes)),
+      : [x0] "m"(*reinterpret_cast<Step*>(first)), [x1] "m"(*reinterpret_cast<Step*>(second)),
         [w0] "x"(weights[0]), [w1] "x"(weights[1]), [w2] "x"(weights[2]), [w3] "x"(weights[3]), [ones] "m"(kOnes));
 }
 
@@ -151,21 +157,28 @@ struct Prefetch {
 };
 
 template <int kRows>
-QUANT_INLINE void add_dense(const uint8_t* x, int64_t depth, const int8_t* dense, Prefetch& prefetch,
-                            const int32_t* excess, int32_t* sums) {
+QUANT_INLINE void add_dense(const uint8_t* x, int64_t depth, const int8_t* dense, const StepInput* inputs,
+                            Prefetch& prefetch, const int32_t* excess, int32_t* sums) {
   __m256i sum[kRows][2];
   QUANT_UNROLL for (int row = 0; row < kRows; ++row) {
     QUANT_UNROLL for (int v = 0; v < 2; ++v) sum[row][v] = row_of(excess + 8 * v * kGroupRows, row);
   }
-  const uint8_t* const end = x + depth;
+  const uint8_t* rows[kRows];
+  QUANT_UNROLL for (int row = 0; row < kRows; ++row) {
+    rows[row] = x + row * depth;
+    asm("" : "+r"(rows[row]));  // or GCC adds up every address afresh
+  }
+  const StepInput* const end = inputs + depth / kStepBytes;
   do {
     const __m256i weights[4] = {load(dense), load(dense + 32), load(dense + 64), load(dense + 96)};
     __builtin_prefetch(prefetch.at, 0, 2);
-    QUANT_UNROLL for (int row = 0; row < kRows; ++row) accumulate(sum[row], x + row * depth, weights);
+    QUANT_UNROLL for (int row = 0; row < kRows; ++row) {
+      accumulate(sum[row], rows[row] + inputs[0], rows[row] + inputs[1], weights);
+    }
     prefetch.at += prefetch.stride;
     dense += kOctet * kColumnQuantum;
-    x += kOctet;
-  } while (x != end);
+    inputs += 2;
+  } while (inputs != end);
   QUANT_UNROLL for (int row = 0; row < kRows; ++row) {
     QUANT_UNROLL for (int v = 0; v < 2; ++v) store(sums + row * kPanelColumns + 8 * v, sum[row][v]);
   }
@@ -181,14 +194,15 @@ void sum(const RowGroup& group, const TamedPanel& panel, PanelRow* sums) {
   const int64_t stride = std::min<int64_t>(64, ceil_div(kOctet * kColumnQuantum, ceil_div(rows, kDenseRows)));
   for (int column = 0; column < panel.width; column += kColumnQuantum) {
     const int8_t* dense = panel.dense + column * depth;
+    const StepInput* inputs = step_inputs(panel, depth, column);
     Prefetch prefetch{column + kColumnQuantum < panel.width ? dense + kColumnQuantum * depth : panel.next, stride};
     for (int row = 0; row < rows; row += kDenseRows) {
       const uint8_t* x = group.by_row + row * depth;
       switch (rows - row) {
-        case 1: add_dense<1>(x, depth, dense, prefetch, &excess[column][row], &sums[row][column]); break;
-        case 2: add_dense<2>(x, depth, dense, prefetch, &excess[column][row], &sums[row][column]); break;
-        case 3: add_dense<3>(x, depth, dense, prefetch, &excess[column][row], &sums[row][column]); break;
-        default: add_dense<4>(x, depth, dense, prefetch, &excess[column][row], &sums[row][column]);
+        case 1: add_dense<1>(x, depth, dense, inputs, prefetch, &excess[column][row], &sums[row][column]); break;
+        case 2: add_dense<2>(x, depth, dense, inputs, prefetch, &excess[column][row], &sums[row][column]); break;
+        case 3: add_dense<3>(x, depth, dense, inputs, prefetch, &excess[column][row], &sums[row][column]); break;
+        default: add_dense<4>(x, depth, dense, inputs, prefetch, &excess[column][row], &sums[row][column]);
       }
     }
   }
