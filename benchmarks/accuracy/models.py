@@ -116,6 +116,11 @@ BUILDERS = {
 }
 
 
+def smallest(training):
+    """Compiling this imports a backend, so that each forked process need not."""
+    return torch.nn.Linear(2, 2).train(training), lambda batch, scale: {"input": torch.ones(batch, 2)}
+
+
 def import_code_of(model):
     """So that each forked process need not."""
     library, _, name = model.rpartition("/")

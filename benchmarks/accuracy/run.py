@@ -66,6 +66,8 @@ def chosen_jobs(arguments):
 def main():
     arguments, jobs = parse_arguments()
     peers.warm_up()
+    for setting in {setting for setting, _ in jobs if setting.device == "cpu"}:  # CUDA cannot be forked.
+        measuring.measure(models.smallest, setting)
     for _, model in jobs:
         models.import_code_of(model)
 

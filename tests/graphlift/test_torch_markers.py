@@ -58,6 +58,13 @@ def test_disable_on_a_module(disable):
 
 
 @DISABLES
+def test_a_disabled_module_keeps_its_parameters_in_the_model(disable):
+    model = nn.Sequential(nn.Tanh(), disable(nn.Linear(3, 3)), nn.Softplus())
+    assert len(list(model.parameters())) == 2
+    assert captured(check(model, X, X, fullgraph=False)) == {"tanh", "softplus"}
+
+
+@DISABLES
 def test_disable_is_an_error_under_fullgraph(disable):
     opaque = disable(_callee)
     with pytest.raises(graphlift.GraphBreakError, match="disabled"):

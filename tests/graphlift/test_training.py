@@ -1,6 +1,7 @@
 """Whole training steps inside one compiled function, against the same steps in eager."""
 
 import logging
+import math
 
 import pytest
 import torch
@@ -8,7 +9,7 @@ from torch import nn, optim
 from torch.optim import lr_scheduler
 
 import graphlift
-from compiled import Counting
+from compiled import Counting, check
 
 log = logging.getLogger("training")
 OPTIMIZERS = {
@@ -91,13 +92,14 @@ def test_a_whole_step_equals_eagers_and_settles_after_two(optimizer, scheduler, 
 def with_a_rate_set_by_hand(run, x, y):
     run.steps += 1
     for group in run.optimizer.param_groups:
-        group["lr"] = 0.01 * run.steps**-0.5
+        group["lr"] = 0.01 * run.steps**-0.5 * (1 + math.cos(math.pi * run.steps / 20))
     loss = run.loss(x, y) * (1 + 1 / run.steps)
     loss.backward()
     run.optimizer.step()
     run.model.zero_grad()
     run.losses.append(float(loss.detach()))
-    run.smoothed = 0.9 * run.smoothed + 0.1 * run.losses[-1]
+    assert math.isfinite(run.losses[-1])
+    run.smoothed = 0.9 * run.smoothed + 0.1 * round(math.exp(run.losses[-1]), 3)
 
 
 def with_an_update_written_out(run, x, y):
@@ -166,6 +168,16 @@ def with_accumulation(run, x, y):
 )
 def test_other_ways_to_write_a_step(step, settled_after):
     compare(step, steps=20, settled_after=settled_after)
+
+
+def test_arithmetic_on_a_loss_raises_where_python_does():
+    def perplexity(x):
+        try:
+            return x * math.exp(x.sum().item()), math.isnan(math.log(x.sum().item()))
+        except (OverflowError, ValueError) as error:
+            return x + 1, str(error)
+
+    check(perplexity, *[(torch.tensor([v]),) for v in (1.0, 2.0, 1e4, -1.0, math.nan, 3.0)], fullgraph=False)
 
 
 def test_a_whole_loop_over_a_loader_takes_as_many_graphs_however_long():

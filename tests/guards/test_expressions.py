@@ -10,6 +10,7 @@ from source_cases import forbidden
 X, Y = Local(0, "x"), Local(1, "y")
 NUMBERS = [0, -3, 2, True, 2.5, -0.0, math.inf, math.nan]
 UNARY = "neg invert not_ abs int float bool floor ceil trunc sqrt is_int is_float".split()
+UNARY += "exp log log2 log10 log1p cos sin tanh isnan isinf isfinite".split()
 
 
 def outcome(function, *arguments):

@@ -1,10 +1,10 @@
 """A just-in-time graph capturer for PyTorch."""
 
 from graphlift import rules
-from graphlift.api import compile, mark_dynamic, reset
+from graphlift.api import compile, disable, mark_dynamic, reset
 from graphlift.backends import lookup_backend, register_backend
 from graphlift.report import Report, explain
-from graphlift_interpreter import GraphBreakError, disable, graph_break, is_compiling
+from graphlift_interpreter import GraphBreakError, graph_break, is_compiling
 
 __all__ = [
     "GraphBreakError",

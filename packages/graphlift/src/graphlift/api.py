@@ -19,7 +19,7 @@ from graphlift.cache import store_for
 from graphlift.compat import markers
 from graphlift.tensors import TorchDomain
 from graphlift.tensors.compiling import Compiler
-from graphlift_interpreter import Capturer
+from graphlift_interpreter import Capturer, directives
 from graphlift_interpreter.points import Cache
 
 Target = TypeVar("Target", bound=Callable[..., Any])
@@ -124,6 +124,17 @@ def _apply(recipe: Recipe, disable: bool, target: Any) -> Any:
     if type(target) is types.MethodType:  # Bound afterwards, so that a copy of the receiver runs as itself.
         return types.MethodType(recipe(target.__func__), target.__self__)
     return recipe(target)
+
+
+def disable(fn: Any = None, recursive: bool = True) -> Any:
+    """`fn`, kept out of every graph. Unless `recursive`, the functions that it calls are still captured.
+
+    Also a decorator. A module is left alone, and its twin is returned.
+    """
+    if fn is None:
+        return functools.partial(disable, recursive=recursive)
+    wrap = functools.partial(directives.disable, recursive=recursive)
+    return twin.twin_of(fn, wrap) if isinstance(fn, torch.nn.Module) else wrap(fn)
 
 
 def caches_of(compiled: object) -> list[Cache]:

@@ -23,6 +23,7 @@ _INFIX = {
     "and_": "&", "or_": "|", "xor": "^", "lshift": "<<", "rshift": ">>",
     "eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">=",
 }  # fmt: skip
+_MATH = "floor ceil trunc sqrt exp log log2 log10 log1p cos sin tanh isnan isinf isfinite"
 _TABLE = {
     **{
         name: _Operation(getattr(operator, name), f"({{0}} {sign} {{1}})", 2, 2)
@@ -38,10 +39,7 @@ _TABLE = {
     "round": _Operation(round, "round({all})", 1, 2),
     "min": _Operation(min, "min({all})", 2, math.inf),
     "max": _Operation(max, "max({all})", 2, math.inf),
-    "floor": _Operation(math.floor, "math.floor({0})", 1, 1),
-    "ceil": _Operation(math.ceil, "math.ceil({0})", 1, 1),
-    "trunc": _Operation(math.trunc, "math.trunc({0})", 1, 1),
-    "sqrt": _Operation(math.sqrt, "math.sqrt({0})", 1, 1),
+    **{name: _Operation(getattr(math, name), f"math.{name}({{0}})", 1, 1) for name in _MATH.split()},
     "is_int": _Operation(is_int, "(type({0}) is int)", 1, 1),
     "is_float": _Operation(is_float, "(type({0}) is float)", 1, 1),
 }

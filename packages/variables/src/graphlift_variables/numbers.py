@@ -15,7 +15,7 @@ from graphlift_sources import Source
 from graphlift_variables.base import Constant, Lazy, Tracer, Variable, boolean
 
 _LARGEST_EXPRESSION = 64
-_COMPARISONS = frozenset({"eq", "ne", "lt", "le", "gt", "ge", "bool", "not_"})
+_COMPARISONS = frozenset({"eq", "ne", "lt", "le", "gt", "ge", "bool", "not_", "isnan", "isinf", "isfinite"})
 _TOTAL_ON_ONE_KIND = frozenset(
     {"add", "sub", "mul", "neg", "abs", "min", "max", "and_", "or_", "xor", "invert"}
 )

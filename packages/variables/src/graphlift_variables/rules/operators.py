@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import operator
 import types
 from collections.abc import Callable, Sequence
@@ -55,8 +54,9 @@ for _name in _ARITHMETIC.split():
         PYTHON.call(_function)(_operator(_function, _name if _name in OPERATIONS else f"{_name}_"))
 for _name in _OTHERS.split():
     PYTHON.call(getattr(operator, _name))(_operator(getattr(operator, _name), _name))
-for _function in (abs, int, float, round, math.floor, math.ceil, math.trunc, math.sqrt):
+for _function in (abs, int, float, *(each for each in OPERATIONS.values() if each.__module__ == "math")):
     PYTHON.call(_function)(_operator(_function, _function.__name__, (1,)))
+PYTHON.call(round)(_operator(round, "round"))
 
 
 def _concatenation(function: Callable[[Any, Any], Any]) -> None:
