@@ -20,10 +20,10 @@ def measure(build, setting):
     """The score, and a note on what went wrong."""
     torch.manual_seed(0)
     try:
-        model, make_inputs = build(setting.mode == "training")
+        model, make_inputs = build(setting)
         calls = [make_inputs(*sizes) for sizes in _CALLS[setting.shapes]]
         calls = [{name: value.to(setting.device) for name, value in inputs.items()} for inputs in calls]
-        expected = _run(copy.deepcopy(model.to(setting.device)), calls)
+        expected = _run(copy.deepcopy(model.to(setting.device).train(setting.trains)), calls)
     except Exception as error:
         return Score("eager_fail_to_run"), _summary(error)
     options = {"fallback_random": True}  # Otherwise Inductor draws other numbers than eager.

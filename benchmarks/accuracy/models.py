@@ -1,6 +1,6 @@
-"""The scoreboard's models, with random weights: the zoo's at two layers, and some of timm's and diffusers'.
+"""The scoreboard's models, with random weights: the zoo's, made shallow, and some of timm's and diffusers'.
 
-A builder takes whether to train. It returns the model, and a function from a batch size and a scale to the
+A builder takes a setting. It returns the model, and a function from a batch size and a scale to the
 model's keyword inputs.
 """
 
@@ -13,7 +13,6 @@ from unittest import mock
 import torch
 import zoo
 
-_SHALLOW = 2
 _TORCHVISION = ("", ".datasets", ".ops", ".ops.misc", ".transforms", ".transforms.functional")
 
 
@@ -30,21 +29,22 @@ def _import_timm():
             del sys.modules[name]
 
 
-def _from_zoo(name, training):
-    config = _class(name).config_class().to_dict()
-    depths = {key: _SHALLOW for key in zoo.NARROW if key.endswith("_layers") and key in config}
-    model, _ = zoo.build(name, zoo.MODELS[name] | depths, training)
-    return model, lambda batch, scale: zoo.make_inputs(name, training, batch, 16 * scale)
+def _from_zoo(name, setting):
+    depth = 2 if setting.backend == "eager" else 1  # To a compiler, a second layer is only more of the same.
+    config = _class(name).config_class()
+    depths = {key: depth for key in zoo.NARROW if key.endswith("_layers") and hasattr(config, key)}
+    model, _ = zoo.build(name, zoo.MODELS[name] | depths, setting.trains)
+    return model, lambda batch, scale: zoo.make_inputs(name, setting.trains, batch, 16 * scale)
 
 
-def _from_timm(name, options, training):
-    model = _import_timm().create_model(name, num_classes=10, drop_path_rate=0.1, **options).train(training)
+def _from_timm(name, options, setting):
+    model = _import_timm().create_model(name, num_classes=10, drop_path_rate=0.1, **options)
     fixed = options.get("img_size")
     return model, lambda batch, scale: {"x": torch.randn(batch, 3, *[fixed or 32 * scale] * 2)}
 
 
-def _from_diffusers(name, options, make_inputs, training):
-    return _class(name)(**options).train(training), make_inputs
+def _from_diffusers(name, options, make_inputs, setting):
+    return _class(name)(**options), make_inputs
 
 
 def _class(name):
@@ -116,9 +116,9 @@ BUILDERS = {
 }
 
 
-def smallest(training):
+def smallest(setting):
     """Compiling this imports a backend, so that each forked process need not."""
-    return torch.nn.Linear(2, 2).train(training), lambda batch, scale: {"input": torch.ones(batch, 2)}
+    return torch.nn.Linear(2, 2), lambda batch, scale: {"input": torch.ones(batch, 2)}
 
 
 def import_code_of(model):

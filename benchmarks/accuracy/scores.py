@@ -17,6 +17,10 @@ class Setting(NamedTuple):
     def __str__(self):
         return "-".join(self)
 
+    @property
+    def trains(self):
+        return self.mode == "training"
+
 
 class Score(NamedTuple):
     status: str

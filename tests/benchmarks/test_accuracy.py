@@ -89,8 +89,8 @@ def _wrong_gradient(y):
     ],
 )
 def test_each_status_is_found(finish, score, note, measuring):
-    def build(training):
-        return Net(finish).train(training), lambda batch, scale: {"x": torch.randn(batch, 2)}
+    def build(setting):
+        return Net(finish), lambda batch, scale: {"x": torch.randn(batch, 2)}
 
     found, text = measuring.measure(build, SETTING)
     assert found[:2] == score[:2] and found.graphs <= score[2] and text.startswith(note)

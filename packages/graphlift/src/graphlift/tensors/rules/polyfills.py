@@ -49,8 +49,8 @@ def cond(pred: Any, true_fn: Callable[..., Any], false_fn: Callable[..., Any], o
     return true_fn(*operands) if pred else false_fn(*operands)
 
 
-def replacements(module: Any, given: Any, tie_weights: bool, strict: bool) -> list[tuple[Any, str, Any]]:
-    """The table, name and new tensor of each entry that `functional_call` swaps."""
+def _swaps(module: Any, given: Any, tie_weights: bool, strict: bool) -> list[tuple[Any, str, Any, Any]]:
+    """The table, name, new tensor and old tensor of each entry that `functional_call` swaps."""
     tables = given if type(given) in (tuple, list) else [given]
     if not isinstance(module, Module) or not all(isinstance(table, dict) for table in tables):
         untraceable("these arguments of functional_call")
@@ -69,7 +69,7 @@ def replacements(module: Any, given: Any, tie_weights: bool, strict: bool) -> li
         if tied.setdefault(members[path][2], value) is not value:
             untraceable("a functional_call that gives two values for one tensor")
     found = [
-        (table, name, tied[tensor])
+        (table, name, tied[tensor], tensor)
         for path, (table, name, tensor) in members.items()
         if path in values or (tie_weights and tensor in tied)
     ]
@@ -78,10 +78,21 @@ def replacements(module: Any, given: Any, tie_weights: bool, strict: bool) -> li
     return found
 
 
-def call_loosely(module: Any, args: Any, kwargs: Any) -> Any:
-    """As `functional_call` takes its arguments."""
+def functional_call(module: Any, given: Any, args: Any, kwargs: Any, tie_weights: bool, strict: bool) -> Any:
+    """It is traced whole, or not at all."""
+    swaps = _swaps(module, given, tie_weights, strict)
+    for table, name, new, _ in swaps:
+        table[name] = new
     args = () if args is None else args if isinstance(args, tuple) else (args,)
-    return module(*args, **({} if kwargs is None else kwargs))
+    try:
+        result = module(*args, **({} if kwargs is None else kwargs))
+    except BaseException:
+        untraceable("a functional_call that raises")
+    if any(table[name] is not new for table, name, new, _ in swaps):
+        untraceable("a functional_call whose module replaces a tensor itself")
+    for table, name, _, old in swaps:
+        table[name] = old
+    return result
 
 
 def check_with(error_type: Any, cond: Any, message: Any) -> None:
