@@ -51,7 +51,7 @@ def _environment() -> object:
     """The hardware is here because it chooses kernels, and so the strides of their results."""
     versions = sys.version, str(torch.__version__), torch.version.git_version, numpy.__version__
     cpu = sys.platform, platform.machine(), torch.backends.cpu.get_cpu_capability()
-    gpu = torch.cuda.is_initialized() and (torch.cuda.current_device(), torch.cuda.get_device_name())  # type: ignore[no-untyped-call]
+    gpu = torch.cuda.is_initialized() and (torch.cuda.current_device(), torch.cuda.get_device_name())
     return SOURCE_DIGEST, versions, cpu, gpu
 
 
@@ -86,4 +86,5 @@ def _kind_of(value: Any, *, is_entry: bool) -> Iterator[object]:
         yield code_digest(value.__code__), str(value.__qualname__)
     elif is_entry and issubclass(kind, torch.nn.Module):
         children = instance_dict(value).get(names.MEMBER_TABLES[2], {})  # type: ignore[attr-defined]
-        yield class_name(kind), [class_name(type(child)) for child in children.values()]
+        members = dict.values(children) if isinstance(children, dict) else ()
+        yield class_name(kind), [class_name(type(child)) for child in members]

@@ -58,8 +58,8 @@ def _labelled(label: str, make: Callable[..., Source], *arguments: object) -> So
     return source
 
 
-def _with_sequences(guard: Guard) -> Any:
-    kind, fields = guard.__reduce__()
+def _with_sequences(value: Any) -> Any:
+    kind, fields = value.__reduce__()
     return kind, tuple([tuple(field) if type(field) is list else field for field in fields])
 
 
@@ -87,10 +87,11 @@ def _numpy_scalar(kind: type, data: bytes) -> object:
 
 
 def _node(node: Node) -> Any:
-    state = {name: getattr(node, name) for name in _slots(type(node))}
-    if type(node) is Node and node.meta is not None and not node.meta.is_static:
+    kind: type = type(node)
+    state = {name: getattr(node, name) for name in _slots(kind)}
+    if kind is Node and node.meta is not None and not node.meta.is_static:
         state["meta"] = None  # It is in terms of the trace's symbols, and no backend is shown it.
-    return _new_node, (type(node), *state.values())
+    return _new_node, (kind, *state.values())
 
 
 def _new_node(kind: type, *state: object) -> object:
@@ -116,10 +117,9 @@ _EVERYWHERE: dict[type, _Reducer] = {
 _IN_SEGMENTS: dict[type, _Reducer] = {
     **_EVERYWHERE,
     **dict.fromkeys((*Guard.__subclasses__(), Go, Step), _as_usual),
-    **dict.fromkeys((Distinct, KeyOrder, TensorMatches), _with_sequences),
+    **dict.fromkeys((Distinct, KeyOrder, TensorMatches, Caller), _with_sequences),
     **dict.fromkeys((Is, IsNot), _on_identity),
     **dict.fromkeys((Break, Globals), _by_fields),
-    Caller: lambda caller: (Caller, (tuple(caller.sites), caller.looks_outside)),
     Program: lambda program: (decode, (program.code,)),
 }
 _IN_GRAPHS: dict[type, _Reducer] = {

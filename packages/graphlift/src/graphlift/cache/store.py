@@ -47,7 +47,8 @@ class DiskStore:
         """Where the entries failed that the last `load` tried in vain."""
 
     def load(self, point: Point, values: Sequence[object]) -> Segment | None:
-        self._disputes, wasted = [], []
+        self._disputes = []
+        wasted: list[int] = []
         for entry in self._candidates(point, values):
             if len(wasted) >= _MOST_MISSES and sum(wasted) >= _MOST_WASTED_BYTES:
                 break
@@ -73,7 +74,7 @@ class DiskStore:
             return []
         try:
             found = self._directory.find(keys.key_of(point, values, self._recipe))
-        except (OSError, NotStorable):
+        except Exception:
             return []  # Saving will say why.
         tried = {self._loaded.get(segment) for segment in point.segments}
         fresh = [entry for entry in found if entry.path not in tried and entry.path not in _written]
