@@ -1,6 +1,7 @@
 """Classes and functions that are defined inside, with the decorators and hints that they usually carry."""
 
 import collections
+import copy
 import dataclasses
 import enum
 import functools
@@ -121,3 +122,36 @@ def test_dispatch_and_ordering_decorators():
         plus = functools.partialmethod(lambda self, a, b: self.number + a + b, 1)
 
     return Version(1) > Version(2), Version(1).plus(2), [name for name in dir(Version(1)) if name[0] != "_"]
+
+
+class Base:
+    @property
+    def size(self):
+        """From the getter."""
+        return self._size
+
+    def grow(self):
+        return self.size + 1
+
+
+@exact()
+def test_an_inherited_property_is_given_a_setter():
+    class Derived(Base):
+        @Base.size.setter
+        def size(self, value):
+            self._size = value
+
+    made = Derived()
+    made.size, made.callback = 1, made.grow
+    duplicate = copy.deepcopy(made)
+    duplicate.size = 5
+    return made.callback(), duplicate.callback(), Derived.size.__doc__
+
+
+@exact(breaks=0 if sys.version_info < (3, 14) else None)
+def test_typed_namedtuples():
+    class Pair(typing.NamedTuple):
+        first: int
+        second: int = 2
+
+    return Pair(1)._asdict(), Pair.__qualname__

@@ -41,7 +41,7 @@ class Compiled(Entry):
 
     def __reduce__(self) -> Any:
         """By name where that finds it, as for a function; else as a call that compiles the function anew."""
-        home = sys.modules.get(self.__module__)
+        home: Any = sys.modules.get(self.__module__)
         named = functools.reduce(lambda at, name: getattr(at, name, None), self.__qualname__.split("."), home)
         return self.__qualname__ if named is self else (self.__recipe__, (self.function,))
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from graphlift_effects import Emitter
 from graphlift_variables.base import NONE, Tracer, Variable
+from graphlift_variables.classes import Module
 from graphlift_variables.errors import RAISES, UNMODELLED, Unsupported
 from graphlift_variables.instances import Instance
 from graphlift_variables.mappings import Dict, new_dict
@@ -41,7 +42,8 @@ class Function(Instance):
                 return self.fields[GLOBALS].get("__name__") or NONE  # type: ignore[union-attr]
             if descriptor is FIELDS["__builtins__"] and self.home is None:
                 found = self.fields[GLOBALS].get("__builtins__")  # type: ignore[union-attr]
-                return found and (found.force().namespace() if found.kind is types.ModuleType else found)  # type: ignore[attr-defined]
+                module = found and found.force()
+                return module.namespace() if type(module) is Module else found
             blank = types.FunctionType(self.code, {}, closure=_empty_cells(self.code))
             if descriptor is FIELDS["__annotations__"] and FIELDS.get("__annotate__") in self.fields:
                 raise Unsupported(UNMODELLED, "annotations that are evaluated lazily")

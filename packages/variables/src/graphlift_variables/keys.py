@@ -30,7 +30,7 @@ class Address(Variable):
     __slots__ = ("target", "tracer")
     kind = int
 
-    def __init__(self, tracer: Tracer, target: Instance) -> None:
+    def __init__(self, tracer: Tracer, target: Instance | Method) -> None:
         self.tracer, self.target = tracer, target
 
     def is_constant(self, depth: int = 0) -> bool:

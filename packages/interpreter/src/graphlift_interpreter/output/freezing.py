@@ -22,9 +22,9 @@ _DEEPEST = 6
 def freeze(tracer: Any, value: Any, depth: int = 0) -> Variable:
     """A variable that shows as `value` does now, and runs none of the user's code to do so."""
     if type(value) is Text or (type(value) is Lazy and type(value.value) in SCALARS and value.kind):
-        return value  # type: ignore[no-any-return]
+        return value
     value = value.force()
-    frozen = None
+    frozen: Variable | None = None
     if type(value) in (Constant, Number) or (type(value) is Class and value.kind is type):
         frozen = value
     elif value.is_array:

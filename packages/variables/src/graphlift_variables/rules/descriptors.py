@@ -14,6 +14,7 @@ from graphlift_variables.classes import Class, is_fixed
 from graphlift_variables.errors import RAISES, UNMODELLED, Unsupported
 from graphlift_variables.exceptions import ARGS, CAUSE, CONTEXT, SUPPRESS_CONTEXT, TRACEBACK
 from graphlift_variables.functions import FIELDS, Function
+from graphlift_variables.identity import identical
 from graphlift_variables.instances import CELL_CONTENTS, Built, Instance, Method
 from graphlift_variables.loading import C_FIELDS, TUPLE_GETTER
 from graphlift_variables.mappings import Dict, View, new_dict, new_view
@@ -163,6 +164,9 @@ def _write_class_field(tracer: Tracer, cls: Class, descriptor: Any, value: Varia
     if is_text and name in ("__name__", "__qualname__", "__module__"):
         cls.rename(descriptor, value.constant())
         return NONE
+    if cls.source is None and name == "__bases__" and value.kind is tuple:
+        bases = [getattr(base.force(), "real", None) for base in value.force().items]  # type: ignore[attr-defined]
+        return NONE if list(map(id, bases)) == list(map(id, cls.real.__bases__)) else None
     if cls.source is None and name == "__abstractmethods__" and value.kind is frozenset:
         descriptor.__set__(cls.real, value.force().members)  # type: ignore[attr-defined]
     elif name != "__doc__" and (name != "__annotations__" or SINCE_3_14):
@@ -263,12 +267,25 @@ def _new_property(
     )
 
 
+def _property_arguments(tracer: Tracer, original: Variable) -> list[Variable] | None:
+    if type(original) is Built:
+        return list(original.arguments)
+    if original.kind is not property:
+        return None
+    getter, *others, doc = [_field(original, property, name) for name in ("fget", "fset", "fdel", "__doc__")]
+    function = getter.force()
+    if type(function) is not Function:
+        return None
+    is_getters = identical(tracer, doc, function.field(FIELDS["__doc__"]) or NONE)
+    return [getter, *others, NONE if is_getters else doc]
+
+
 def _property_copier(position: int) -> None:
     @PYTHON.call((property.getter, property.setter, property.deleter)[position])
     def copy(tracer: Tracer, original: Variable, function: Variable, /) -> Variable | None:
-        if type(original) is not Built:
+        arguments = _property_arguments(tracer, original)
+        if arguments is None:
             return None
-        arguments = list(original.arguments)
         arguments[position] = function
         return _new_property(tracer, *arguments)
 
@@ -293,7 +310,7 @@ def _property_refusal(tracer: Tracer, holder: Any, obj: Variable, attempt: Any, 
         real = property()
         if holder.name is None:
             return Unsupported(RAISES, "a property cannot be used in this way")
-        real.__set_name__(None, holder.name.constant())
+        vars(property)["__set_name__"](real, None, holder.name.constant())
     return attribute_refusal(tracer, obj, attempt, real, double_of(obj.kind)(), *args)
 
 

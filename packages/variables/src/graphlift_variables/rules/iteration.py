@@ -26,7 +26,7 @@ _ITERATORS = (ContainerIterator, ResumedIterator)
 # Stepping one of these after a break is part of that break's cost, and nothing that a user could mend.
 _LOOP_ITERATORS = {
     *(enumerate, zip, itertools.islice, type(reversed([])), type(iter(OrderedDict())), type(iter(set()))),
-    *(type(iter(view)) for view in ({}.keys(), {}.values(), {}.items())),
+    *(type(iter({}.keys())), type(iter({}.values())), type(iter({}.items()))),
 }
 
 

@@ -190,8 +190,8 @@ def _viewed_dict(tracer: Tracer, view: Variable) -> Variable | None:
 
 @PYTHON.call(types.MappingProxyType)
 def _new_proxy(tracer: Tracer, mapping: Variable) -> Variable | None:
-    is_mapping = tracer.lookup(mapping.kind, "__getitem__") and tracer.lookup(mapping.kind, "keys")
-    is_mapping = is_mapping and not issubclass(mapping.kind, (list, tuple))
+    has_methods = all(tracer.lookup(mapping.kind, name) for name in ("__getitem__", "keys"))
+    is_mapping = has_methods and not issubclass(mapping.kind, (list, tuple))
     return new_view(tracer, types.MappingProxyType, types.MappingProxyType, mapping) if is_mapping else None
 
 

@@ -29,7 +29,7 @@ from graphlift_variables.errors import FIRST_IMPORT, OPAQUE_CALL, RAISES, UNMODE
 from graphlift_variables.identity import identical
 from graphlift_variables.instances import Instance, Method, Scalar
 from graphlift_variables.keys import Address
-from graphlift_variables.loading import EXACT_VALUE
+from graphlift_variables.loading import C_METHODS, EXACT_VALUE
 from graphlift_variables.polyfills import REAL_CLASSES
 from graphlift_variables.rulebook import PYTHON, Rule
 
@@ -132,13 +132,15 @@ def _id(tracer: Tracer, obj: Variable, /) -> Variable | None:
     obj = obj.force()
     if isinstance(obj, Instance) and (obj.source is None or obj.kind is not tuple):
         return Address(tracer, obj)
+    if type(obj) is Method and obj.source is None:
+        return Address(tracer, obj)
     if type(obj) is Constant and obj.source is None:
         if obj.kind in tracer.rules.values:
             root = sources.Constant(obj.value)
             return Address(tracer, _holder(tracer, Instance(tracer, obj.kind, root, obj.value)))
         tracer.limit_to_process("it uses the id of an object")
         return Constant(id(obj.value))
-    if isinstance(obj, (Constant, Instance)):
+    if isinstance(obj, (Constant, Instance, Method)):
         real = obj.value if isinstance(obj, Constant) else obj.real
         return Address(tracer, _holder(tracer, Instance(tracer, obj.kind, obj.source, real)))
     return None
@@ -209,7 +211,9 @@ def _new_method(tracer: Tracer, function: Variable, receiver: Variable, /) -> Va
     return Method(function, receiver) if fits else None
 
 
-@PYTHON.call(*(kind.__call__ for kind in (types.FunctionType, types.MethodType, types.BuiltinFunctionType)))
+@PYTHON.call(
+    *(kind.__call__ for kind in (types.FunctionType, types.MethodType, types.BuiltinFunctionType, *C_METHODS))
+)
 def _call_itself(tracer: Tracer, function: Variable, /, *args: Variable, **kwargs: Variable) -> Outcome:
     return Call(function, args, kwargs)
 

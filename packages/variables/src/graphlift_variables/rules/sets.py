@@ -142,8 +142,8 @@ def _register_change(method: Any) -> None:
         return NONE
 
 
-for _method in (set.add, set.discard, set.remove):
-    _register_change(_method)
+for _name in ("add", "discard", "remove"):
+    _register_change(getattr(set, _name))
 
 
 @PYTHON.call(set.pop)
