@@ -43,7 +43,8 @@ class Function(Instance):
             if descriptor is FIELDS["__builtins__"] and self.home is None:
                 found = self.fields[GLOBALS].get("__builtins__")  # type: ignore[union-attr]
                 module = found and found.force()
-                return module.namespace() if type(module) is Module else found
+                found = module.namespace() if type(module) is Module else found
+                return found
             blank = types.FunctionType(self.code, {}, closure=_empty_cells(self.code))
             if descriptor is FIELDS["__annotations__"] and FIELDS.get("__annotate__") in self.fields:
                 raise Unsupported(UNMODELLED, "annotations that are evaluated lazily")

@@ -54,8 +54,8 @@ for _name in _ARITHMETIC.split():
         PYTHON.call(_function)(_operator(_function, _name if _name in OPERATIONS else f"{_name}_"))
 for _name in _OTHERS.split():
     PYTHON.call(getattr(operator, _name))(_operator(getattr(operator, _name), _name))
-_OF_MATH: list[Any] = [each for each in OPERATIONS.values() if each.__module__ == "math"]
-for _function in (abs, int, float, *_OF_MATH):
+_OF_A_NUMBER: list[Any] = [abs, int, float, *(f for f in OPERATIONS.values() if f.__module__ == "math")]
+for _function in _OF_A_NUMBER:
     PYTHON.call(_function)(_operator(_function, _function.__name__, (1,)))
 PYTHON.call(round)(_operator(round, "round"))
 
