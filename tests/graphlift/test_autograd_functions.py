@@ -126,7 +126,7 @@ def without_grad(x):
 
 PROGRAMS = {
     "old style": lambda x: Clipped.apply(x + 1, 3.0),
-    "setup_context": lambda x: (Scaled.apply(x), Scaled.apply(x, scale=2)),
+    "setup_context": lambda x: (Scaled.apply(x), Scaled.apply(x, 2)),
     "input returned": lambda x: (Reversed.apply(x, False), Reversed.apply(x.sin(), False) * 2),
     "view returned": lambda x: (Reversed.apply(x, True), Reversed.apply(x.sin(), True) * 2),
     "dirty": in_place,
@@ -306,6 +306,10 @@ def test_what_cannot_be_captured_is_still_exact(how):
             return x * torch.is_grad_enabled()
 
     check(function, *[(torch.ones(2, requires_grad=True),)] * 2, fullgraph=False)
+
+
+def test_keywords_are_taken_or_refused_as_this_torch_does():
+    check(lambda x: Scaled.apply(x, scale=2), lambda: (torch.ones(2, requires_grad=True),), fullgraph=False)
 
 
 def test_second_derivatives():

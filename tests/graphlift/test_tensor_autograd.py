@@ -167,6 +167,16 @@ def the_caller_writes_to_a_result(jit):
 
 
 @CASES
+def a_cache_that_is_filled_with_gradients_on(jit):
+    def function(w, x):
+        x[0] = w[1] * 2
+        x.index_add_(0, torch.tensor([1]), w[:1])
+        return (x.relu() * x * w,)
+
+    return then_backward(function)(lambda function: jit(function, fullgraph=True))
+
+
+@CASES
 def a_leaf_after_a_result(jit):
     compiled = jit(lambda x: x.mul_(2) + 1)
     return attempt(compiled, leaf() * 1), attempt(compiled, leaf()), attempt(compiled, leaf()[:])

@@ -84,7 +84,7 @@ def numbers_from_data_that_reach_zero_and_one(jit):
 
 @CASES
 def floats_from_data_that_are_special(jit):
-    compiled = jit(lambda x, scale: (x * (s := scale.item()), x.long() + s, (x + 1).clamp(max=s)))
+    compiled = jit(lambda x, scale: (x * (s := scale.item()), x.long() + s, torch.where(x > 0, x, s)))
     return [compiled(whole(), torch.tensor(s)) for s in (0.5, 2.0, -0.0, float("inf"), float("nan"))]
 
 

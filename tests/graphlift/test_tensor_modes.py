@@ -65,7 +65,7 @@ def inside_each_mode(inner):
         before = w * 2
         with inner():
             during = work(w, x)
-        return before, *during, w @ x
+        return before, *during, before @ x
 
     def scenario(jit):
         compiled, seen = jit(function), []

@@ -1,7 +1,9 @@
 """Writes to tensors, and what shares memory with what."""
 
+import pytest
 import torch
 
+import graphlift
 from scenarios import Cases, attempt, compare, leaf, table, twice, whole
 
 
@@ -233,3 +235,18 @@ def an_embedding_that_renormalises(jit):
 )
 def test_as_in_eager(case, backend):
     compare(case, backend)
+
+
+@pytest.mark.parametrize("name", ["out_grown", "expanded"])
+def test_what_a_compiler_cannot_trace_is_still_one_graph_if_it_must_be(name):
+    assert compare(twice(WRITES[name], two, fullgraph=True), "aot_eager").graphs == 1
+
+
+def test_a_backend_that_wraps_a_built_in_one_runs_overlapping_inputs():
+    assert compare(lambda jit: jit(bump_then_read)(x := whole(4), x[:]), "aot_eager").ops == 2
+
+
+def test_any_other_backend_does_not():
+    compiled = graphlift.compile(bump_then_read, backend=lambda gm, examples: lambda *inputs: [None, None])
+    x = torch.zeros(2)
+    assert compiled(x, x[:]).tolist() == [2, 2]

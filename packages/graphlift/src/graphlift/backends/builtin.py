@@ -17,12 +17,16 @@ from graphlift.backends.settings import inductor_config
 from graphlift.compat import compilers
 
 _Options = Mapping[str, Any] | None
+AS_IS = "graphlift_as_is"
+"""In the `meta` of a graph that a compiler would get wrong. A backend that runs it unchanged sets this."""
 
 
 def eager(
     gm: fx.GraphModule, example_inputs: Sequence[Any], *, mode: str | None = None, options: _Options = None
 ) -> Callable[..., Any]:
     """Run the graph as it is."""
+    if AS_IS in gm.meta:
+        gm.meta[AS_IS] = True
     return gm.forward
 
 
@@ -67,6 +71,8 @@ def from_torch(name: str) -> Callable[..., Any]:
 
 def _trace(gm: fx.GraphModule, example_inputs: Sequence[Any], compile_graph: Compile) -> Callable[..., Any]:
     """The compiler gets a graph of its own, which shares `gm`'s tensors and none of its annotations."""
+    if AS_IS in gm.meta:
+        return eager(gm, example_inputs)
     graph = copy.deepcopy(gm.graph)
     floats.tensorify_floats(graph)
     with compilers.compiling(example_inputs):

@@ -1,5 +1,6 @@
 """The inside of `torch.autograd.Function`, of the engine, and of forward-mode differentiation."""
 
+import functools
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -30,6 +31,16 @@ def _finish_forward(ctx: Any, *args: object) -> Any:
     for name, value in attributes.items():
         setattr(ctx, name, value)
     return outputs
+
+
+@functools.cache
+def apply_takes_keywords() -> bool:
+    probe: Any = type("Probe", (Function,), {"forward": staticmethod(lambda ctx, value: value)})
+    try:
+        probe.apply(value=None)
+    except TypeError:
+        return False
+    return True
 
 
 def history_giver(cls: Any) -> Callable[[Sequence[Any], dict[str, Any], Sequence[Any]], Any]:

@@ -73,7 +73,9 @@ def without_marks(graph: Callable[..., Any]) -> Callable[..., Any]:
     def run(*inputs: Any) -> Any:
         outputs = graph(*inputs)
         for output in outputs:
-            getattr(output, "__dict__", {}).pop(_PROPAGATED, None)
+            if marks := getattr(output, "__dict__", None):
+                marks.pop(_PROPAGATED, None)
+                marks.pop(_MAYBE_DYNAMIC, None)  # Its name in earlier versions.
         return outputs
 
     return run

@@ -10,6 +10,7 @@ import sympy
 import torch
 from torch._guards import GuardSource, Source, TracingContext, tracing
 from torch.fx.experimental import symbolic_shapes
+from torch.utils._sympy.functions import FloorDiv
 from torch.utils._sympy.numbers import int_oo
 from torch.utils._sympy.value_ranges import ValueRanges
 
@@ -150,8 +151,20 @@ def term_of(number: int | torch.SymInt) -> Any:
     """An int, or a hashable stand-in for a SymInt."""
     if type(number) is int:
         return number
-    term = number.node.expr  # type: ignore[union-attr]
+    node = number.node  # type: ignore[union-attr]
+    term = node.expr
+    if term.args and (tangles := _tangles(term)):
+        term = term.xreplace({part: node.shape_env.evaluate_expr(part) for part in tangles})
     return int(term) if term.is_Integer else term
+
+
+@functools.lru_cache(maxsize=4096)
+def _tangles(term: Any) -> list[Any]:
+    """Quotients such as `n // (n // 4)`, which `view(n // 4, -1)` gives. They are fixed at their values.
+
+    Nearly all are constants in disguise, and sympy takes minutes over the sizes that are built from them.
+    """
+    return sorted((part for part in term.atoms(FloorDiv) if part.args[1].has(FloorDiv)), key=str)
 
 
 @contextlib.contextmanager

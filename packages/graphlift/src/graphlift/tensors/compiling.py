@@ -52,7 +52,8 @@ class Compiler:
     ) -> tuple[Runner, list[Expression]]:
         """The runner, and what the backend assumed of the ints that come from `origins`.
 
-        `context` is whatever else a backend may have built into its result, such as the modes.
+        `context` is whatever else a backend may have built into its result, such as the modes. If `as_is`,
+        the backend sees the graph, but its result is used only if it has undertaken to run that unchanged.
         """
         is_symbolic = any(node.target is int for node in graph.inputs)
         key = None if is_symbolic else (graph.key(), context, as_is)
@@ -63,8 +64,10 @@ class Compiler:
         _log.debug("graph:%s", module.code)
         conditions: list[Expression] = []
         started = time.perf_counter()
+        if as_is:
+            module.meta[builtin.AS_IS] = False
         try:
-            if as_is or self.runs_graphs_as_they_are:
+            if self.runs_graphs_as_they_are:
                 runner.run = module.forward
             elif is_symbolic:
                 runner.run, conditions = self._compile_symbolic(runner, module, values, origins)
@@ -73,6 +76,8 @@ class Compiler:
             runner.is_compiled = not (as_is or self.runs_graphs_as_they_are)
         except Exception as error:
             runner.fail_with(error)
+        if as_is and not module.meta.get(builtin.AS_IS):
+            runner.run, runner.is_compiled, conditions = graph.to_fx().forward, False, []
         self.seconds += time.perf_counter() - started
         if key is not None:
             self._static[key] = runner

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -12,7 +12,7 @@ from graphlift.compat import markers, names
 from graphlift.compat.tensor_access import storage_of
 from graphlift.tensors.graph import Input
 from graphlift.tensors.metadata import Meta
-from graphlift.tensors.reasons import TENSOR_KIND
+from graphlift.tensors.reasons import TENSOR_KIND, TENSOR_STATE
 from graphlift.tensors.variable import Tensor
 from graphlift_guards import Distinct, Guard, Same, TensorMatches, TypeIs
 from graphlift_sources import Source, TensorFacts
@@ -29,6 +29,7 @@ class Inputs:
     def __init__(self, tracer: Any, shapes: Callable[[], Shapes], dynamic: bool | None) -> None:
         self._tracer, self._shapes, self._dynamic = tracer, shapes, dynamic
         self.found: list[Tensor] = []
+        self._with_history: list[Tensor] = []
         self.used: dict[Source, tuple[Input, Tensor]] = {}
         """Those that the graph takes."""
         self.written: dict[Source, bool] = {}
@@ -47,6 +48,8 @@ class Inputs:
         )
         if varying is not None:
             sizes, strides = self._shapes().layout(source, sizes, strides, varying)
+        if not facts.requires_grad:
+            self._require_apart(self._with_history, [tensor])
         meta = Meta(facts.dtype, facts.device, sizes, strides, facts.requires_grad, facts.inference)
         if not meta.is_static:
             sizes, strides = (tuple(n if type(n) is int else None for n in each) for each in (sizes, strides))
@@ -63,6 +66,24 @@ class Inputs:
             )
         )
         return meta
+
+    def give_history(self, source: Source) -> None:
+        """A write gives this input a history, which any other input that is a view of it would get too."""
+        owner = self.used[source][1]
+        if owner not in self._with_history:
+            known = [each for each in self.found if each.known_meta and not each.known_meta.requires_grad]
+            self._require_apart([owner], [each for each in known if each is not owner])
+            self._with_history.append(owner)
+
+    def _require_apart(self, written: Sequence[Tensor], others: Sequence[Tensor]) -> None:
+        if written and others:
+            if not {storage_of(each.real) for each in written}.isdisjoint(storage_of(t.real) for t in others):
+                raise Unsupported(TENSOR_STATE, "an input is given a history, and another shares its memory")
+            groups = (
+                [each.source.query(storage_of) for each in group if each.source]
+                for group in (written, others)
+            )
+            self._tracer.require(Distinct(*groups))
 
     def _varying(self, tensor: Tensor, source: Source, facts: TensorFacts) -> set[int] | None:
         """The dimensions whose sizes vary; None if no stride does either."""

@@ -38,6 +38,10 @@ if TYPE_CHECKING:
     from graphlift.tensors.shapes import Shapes
 
 _IS_LEAF = vars(names.TensorBase)["is_leaf"]
+# In-place operations whose derivatives do not need what they overwrite. AOTAutograd keeps no copy of that.
+_FORGET_OLD_VALUE = frozenset(
+    ["copy", "setitem", "add", "iadd", "sub", "isub", "index_copy", "index_put", "index_add", "scatter"]
+)
 _INSPECTED = "inspected"
 # Whether these copy depends on strides, which a real kernel or a compiler may choose otherwise.
 _DEPEND_ON_STRIDES = frozenset({"contiguous", "to", "ravel", "flatten"})
@@ -184,8 +188,15 @@ class Recorder:
             whole = self.inputs.used[tensor.storage.owner][1].meta if tensor.storage.owner else before
             if meta is before and (before.may_overlap_itself or whole.may_overlap_itself):
                 self._keep_from_compiler(f"{name} writes to an expanded tensor")
-            if is_input and meta.requires_grad and not before.requires_grad:
-                self._keep_from_compiler(f"{name} gives a history to an input, and so to all its views")
+            if (
+                tensor.storage.owner
+                and meta.requires_grad
+                and not before.requires_grad
+                and not signature.makes_leaf
+            ):
+                self.inputs.give_history(tensor.storage.owner)
+                if name.strip("_") not in _FORGET_OLD_VALUE:
+                    self._keep_from_compiler(f"{name} gives an input a history that needs its old value")
             if meta.requires_grad and self.modes.state.grad and not signature.makes_leaf:
                 _, owner = self.inputs.used.get(tensor.family, (None, None))  # type: ignore[call-overload]
                 if owner and owner.real.requires_grad and owner.field(_IS_LEAF).constant():

@@ -44,10 +44,10 @@ class _Application:
         self.tracer, self.recorder, self.cls = tracer, tracer.recorder, cls
         self.forward, self.setup = self._method("forward"), self._method("setup_context")
         self.has_setup = getattr(self.setup, "real", None) is not torch.autograd.Function.setup_context
+        if kwargs and not (self.has_setup and autograd.apply_takes_keywords()):
+            raise self._refusal("is given keywords")
         if self.has_setup:
             args = self._with_defaults(args, kwargs)
-        elif kwargs:
-            raise self._refusal("is given keywords")
         self.args = [argument.force() for argument in args]
         if any(issubclass(each.kind, torch.Tensor) and type(each) is not Tensor for each in self.args):
             raise self._refusal("is given a tensor that graphs cannot hold")
