@@ -19,7 +19,13 @@ CHOICES = {
     "shapes": ("static", "dynamic"),
     "mode": ("inference", "training"),
 }
-FOR_INDUCTOR = ("BertForMaskedLM", "LlamaForCausalLM", "timm/test_resnet")
+# Where compiling takes long, a few models stand for the others.
+_FEW = ("BertForMaskedLM", "LlamaForCausalLM", "timm/test_resnet")
+SMALLER_SETS = {
+    ("aot_eager", "dynamic"): (*_FEW, "BartForConditionalGeneration", "diffusers/DiTTransformer2DModel"),
+    ("inductor", "static"): _FEW,
+    ("inductor", "dynamic"): _FEW[:2],
+}
 QUICK = {
     ("eager", "static", "inference"): ("BigBirdForMaskedLM", "diffusers/UNet2DConditionModel"),
     ("eager", "static", "training"): (
@@ -57,7 +63,7 @@ def parse_arguments():
 def chosen_jobs(arguments):
     for choice in itertools.product(arguments.backend, arguments.shapes, arguments.mode):
         setting = Setting(arguments.device, *choice)
-        everything = FOR_INDUCTOR if setting.backend == "inductor" else models.BUILDERS
+        everything = SMALLER_SETS.get(choice[:2], models.BUILDERS)
         for model in QUICK.get(choice, ()) if arguments.quick else everything:
             if any(part in model for part in arguments.k.split(",")):
                 yield setting, model

@@ -251,6 +251,16 @@ def test_size_arithmetic_in_tensors_follows_dynamic_sizes(backend):
     check(_chunks, *calls, graphs=1, backend=backend, dynamic=True)
 
 
+def test_a_size_inferred_from_a_quotient_is_a_constant_while_that_holds():
+    def blocks(x):
+        y = x.view(x.shape[0] // 4, -1)
+        return y.sum(1) * y.shape[1]
+
+    calls = [(torch.ones(size),) for size in (8, 12, 40, 10, 16)]
+    first, _ = check(blocks, *calls, graphs=2, dynamic=True).modules
+    assert "* 4" in first.code
+
+
 def test_known_tensors_follow_torchs_arithmetic_where_it_is_not_pythons():
     def arithmetic(x):
         seven, changed = torch.tensor(-7), torch.tensor(3)

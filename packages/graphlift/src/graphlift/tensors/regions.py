@@ -87,7 +87,7 @@ class Region:
             if node in own:
                 continue
             if node not in seen:
-                raise self.refusal("uses a float that varies")
+                raise self.refusal("uses an input other than a tensor or an int, such as a float that varies")
             if type(tensor := seen[node]) is Tensor:
                 tensor.node = node  # An operation that returns its operand has moved it inside.
             if node not in given:
