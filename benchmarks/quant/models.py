@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import skimage.data
 import torch
@@ -147,27 +148,33 @@ def _calls(prepare: Callable[[], tuple], threads: int) -> Calls:
     return {name: partial(rival, inputs[0]) for name, rival in rivals(threads).items()}
 
 
-def _accuracy(prepare: Callable[[], tuple], measure: Callable[[Tensor, Tensor], Tensor]) -> dict[str, float]:
+class Judge(NamedTuple):
+    title: str
+    goal: str
+    measure: Callable[[Tensor, Tensor], Tensor]  # of logits, against fp32's
+    met: Callable[[float], bool]
+
+
+_ERROR = Judge("mean logit error", "under 0.1", F.l1_loss, lambda error: error < 0.1)
+_COSINE = Judge(
+    "least cosine similarity",
+    "above 0.98",
+    lambda found, exact: F.cosine_similarity(found, exact).min(),
+    lambda cosine: cosine > 0.98,
+)
+
+
+def _accuracy(prepare: Callable[[], tuple], judge: Judge) -> tuple[Judge, dict[str, float]]:
     inputs, rivals = prepare()
     logits = {name: torch.cat([rival(x) for x in inputs]) for name, rival in rivals(1).items()}
     exact = logits.pop(FLOAT)
-    return {name: float(measure(found, exact)) for name, found in logits.items()}
-
-
-def _mean_error(found: Tensor, exact: Tensor) -> Tensor:
-    return (found - exact).abs().mean()
-
-
-def _least_cosine(found: Tensor, exact: Tensor) -> Tensor:
-    return F.cosine_similarity(found, exact).min()
+    return judge, {name: float(judge.measure(found, exact)) for name, found in logits.items()}
 
 
 _MODELS = {
-    "distilbert, 16 tokens": (partial(_distilbert, 16), "mean logit error", _mean_error),
-    "distilbert, 128 tokens": (partial(_distilbert, 128), "mean logit error", _mean_error),
-    "resnet-50": (_resnet, "least cosine similarity of logits", _least_cosine),
+    "distilbert, 16 tokens": (partial(_distilbert, 16), _ERROR),
+    "distilbert, 128 tokens": (partial(_distilbert, 128), _ERROR),
+    "resnet-50": (_resnet, _COSINE),
 }
-ROWS = [Row(name, name, partial(_calls, prepare), seconds=8) for name, (prepare, *_) in _MODELS.items()]
-ACCURACY = {
-    name: (title, partial(_accuracy, prepare, measure)) for name, (prepare, title, measure) in _MODELS.items()
-}
+ROWS = [Row(name, name, partial(_calls, prepare), seconds=12) for name, (prepare, _) in _MODELS.items()]
+ACCURACY = {name: partial(_accuracy, *model) for name, model in _MODELS.items()}

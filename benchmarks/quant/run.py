@@ -1,6 +1,6 @@
 """graphlift-quant beside torch's x86 engine and ONNX Runtime, through each one's public calls.
 
-Prints the tables of docs/int8.md. Two-thread figures need two idle cores, and are marked if they had none.
+Prints the table of docs/int8.md, in microseconds. Two-thread figures are marked "busy" if a core was taken.
 
     python benchmarks/quant/run.py
     python benchmarks/quant/run.py --rows 'conv2d|add' --threads 1
@@ -9,12 +9,14 @@ Prints the tables of docs/int8.md. Two-thread figures need two idle cores, and a
 import argparse
 import itertools
 import logging
+import math
 import os
 import re
 import statistics
 import sys
 import warnings
 from collections import defaultdict
+from collections.abc import Iterator
 
 import models
 import onnxruntime
@@ -25,7 +27,7 @@ from timing import FLOAT, ORT, OURS, TORCH, Contest, Row
 
 import graphlift_quant
 
-# Against the faster rival, and against fp32. The convolutions are judged by their geometric mean.
+# Against the faster rival, and against fp32.
 TARGETS = {
     "linear, M=1": (1.5, None),
     "linear": (1.1, None),
@@ -36,8 +38,9 @@ TARGETS = {
     "distilbert, 128 tokens": (1.1, 3.0),
     "resnet-50": (1.0, 2.5),
 }
+JUDGED_BY_MEAN = "conv2d"
+RIVALS = OURS, TORCH, ORT
 SWEEPS = 4
-Times = dict[str, float]
 
 
 def measure_rows(
@@ -55,33 +58,65 @@ def measure_rows(
     return contests
 
 
-def print_line(*cells: object, header: bool = False) -> None:
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
-    if header:
-        print("|---" * len(cells) + "|")
+def speedup(contest: Contest) -> float:
+    return min(contest.best[TORCH], contest.best[ORT]) / contest.best[OURS]
 
 
-def speedup(times: Times) -> float:
-    return min(times[TORCH], times[ORT]) / times[OURS]
-
-
-def remark(contests: list[Contest]) -> str:
+def verdict(ratio: float, target: float | None, contests: list[Contest]) -> str:
+    short = target is not None and ratio < target
     crowded = any(2 * contest.crowded_turns > contest.turns for contest in contests)
-    return " (cores were busy)" if crowded else ""
+    return f"{math.floor(ratio * 100) / 100:.2f}x" + " **short**" * short + " (busy)" * crowded
 
 
-def summarize(group: str, contests: list[Contest]) -> str:
-    rows = [contest.best for contest in contests]
+def microseconds(contest: Contest, *names: str) -> str:
+    return " / ".join(f"{contest.best[name] * 1e6:,.0f}" for name in names)
+
+
+def times(target: float | None) -> str:
+    return "" if target is None else f"{target}x"
+
+
+def lines_of(group: str, rows: dict[str, list[Contest]]) -> Iterator[list[str]]:
+    """`rows` has a contest for each number of threads."""
     target, float_target = TARGETS[group]
-    ratios = [speedup(times) for times in rows]
-    mean = statistics.geometric_mean(ratios)
-    text = f"{mean:.2f}x" + (f" ({min(ratios):.2f} to {max(ratios):.2f})" if len(rows) > 1 else "")
-    met = (mean if group == "conv2d" else min(ratios)) >= target
-    if FLOAT in rows[0]:
-        over_float = rows[0][FLOAT] / rows[0][OURS]
-        text += f"; {over_float:.1f}x fp32"
-        met = met and over_float >= (float_target or 0)
-    return (text if met else f"{text}, **short**") + remark(contests)
+    row_target = None if group == JUDGED_BY_MEAN else target
+    for name, contests in rows.items():
+        line = [name, times(row_target)]
+        for each in contests:
+            line += [microseconds(each, *RIVALS), verdict(speedup(each), row_target, [each])]
+        yield line
+        if FLOAT in contests[0].best:
+            line = [f"{name}, against fp32 eager", times(float_target)]
+            for each in contests:
+                ratio = each.best[FLOAT] / each.best[OURS]
+                line += [microseconds(each, OURS, FLOAT), verdict(ratio, float_target, [each])]
+            yield line
+    if group == JUDGED_BY_MEAN:
+        line = [f"{group}, geometric mean", times(target)]
+        for column in map(list, zip(*rows.values(), strict=True)):
+            line += ["", verdict(statistics.geometric_mean(map(speedup, column)), target, column)]
+        yield line
+    if group in models.ACCURACY:
+        judge, found = models.ACCURACY[group]()
+        values = " / ".join(f"{found[name]:.3f}" for name in RIVALS)
+        yield [
+            f"{group}, {judge.title}",
+            judge.goal,
+            values,
+            "met" if judge.met(found[OURS]) else "**short**",
+        ]
+
+
+def print_table(contests: dict[tuple[Row, int], Contest], thread_counts: list[int]) -> None:
+    groups: dict[str, dict[str, list[Contest]]] = defaultdict(lambda: defaultdict(list))
+    for (row, _), contest in contests.items():
+        groups[row.group][row.name].append(contest)
+    header = ["Work", "Target"]
+    for count in thread_counts:
+        header += [f"{count} thread{'s' * (count > 1)}: {' / '.join(RIVALS)}", "Speed-up"]
+    lines = [line for group, rows in groups.items() for line in lines_of(group, rows)]
+    for line in (header, ["---"] * len(header), *lines):
+        print("|", " | ".join(line + [""] * (len(header) - len(line))), "|")
 
 
 def main() -> None:
@@ -108,29 +143,9 @@ def main() -> None:
         f"load average {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores\n"
     )
 
-    results: dict[str, dict[int, list[Contest]]] = defaultdict(lambda: defaultdict(list))
     contests = measure_rows(rows, options.threads, options.patience, options.wait)
-    print_line("Microseconds", "Threads", OURS, TORCH, ORT, FLOAT, "Speed-up", header=True)
-    for (row, threads), contest in contests.items():
-        results[row.group][threads].append(contest)
-        times = contest.best
-        cells = [f"{times[name] * 1e6:,.1f}" if name in times else "" for name in (OURS, TORCH, ORT, FLOAT)]
-        print_line(row.name, threads, *cells, f"{speedup(times):.2f}x" + remark([contest]))
-
-    print()
-    print_line("Work", "Target", *(f"{n} thread{'s' * (n > 1)}" for n in options.threads), header=True)
-    for group, by_threads in results.items():
-        target, float_target = TARGETS[group]
-        goal = f"{target}x" + (f"; {float_target}x fp32" if float_target else "")
-        print_line(group, goal, *(summarize(group, each) for each in by_threads.values()))
-
-    if judged := [group for group in results if group in models.ACCURACY]:
-        print()
-        print_line("Against fp32", OURS, TORCH, ORT, header=True)
-        torch.set_num_threads(1)
-        for group in judged:
-            title, measure = models.ACCURACY[group]
-            print_line(f"{group}: {title}", *(f"{value:.3f}" for value in measure().values()))
+    torch.set_num_threads(1)
+    print_table(contests, options.threads)
 
 
 if __name__ == "__main__":

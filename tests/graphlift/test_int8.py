@@ -9,6 +9,7 @@ import graphlift_quant as gq
 from tests.quant import cases
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
+INDUCTOR_DEVICES = [pytest.param("cpu", marks=pytest.mark.slow), DEVICES[1]]
 
 
 @pytest.fixture(autouse=True)
@@ -147,7 +148,7 @@ def test_an_op_is_captured_whole(name):
     assert len(graphlift.explain(compiled).graphs) == 1
 
 
-@pytest.mark.parametrize("device", [pytest.param("cpu", marks=pytest.mark.slow), DEVICES[1]])
+@pytest.mark.parametrize("device", INDUCTOR_DEVICES)
 def test_inductor_compiles_a_model_and_an_int8_op_after_it(device):
     model, x = Residual().to(device), torch.randn(4, 3, 16, 16, device=device)
     last = nn.Linear(10, 32).to(device)
@@ -160,3 +161,20 @@ def test_inductor_compiles_a_model_and_an_int8_op_after_it(device):
     logits, found = graphlift.compile(forward, backend="inductor", fullgraph=True)(x)
     torch.testing.assert_close(logits, model(x), atol=1e-2, rtol=1e-2)  # a GPU may convolve in TF32
     assert_near(found, last(logits))
+
+
+@pytest.mark.parametrize("device", INDUCTOR_DEVICES)
+def test_inductor_trains_a_model_across_a_break_as_sizes_change(device):
+    model = perceptron().to(device)
+
+    def loss(x):
+        y = model(x)
+        return y.square().mean() if y.sum() > -1e9 else y.mean()
+
+    compiled = graphlift.compile(loss, backend="inductor")
+    for rows in (4, 7, 9):
+        x = torch.randn(rows, 32, device=device)
+        with torch.enable_grad():
+            found, expected = (torch.autograd.grad(run(x), [*model.parameters()]) for run in (compiled, loss))
+        torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-3)
+    assert len(graphlift.explain(compiled).graphs) == 4

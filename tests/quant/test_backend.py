@@ -174,7 +174,9 @@ def test_repeated_calls_notice_what_has_changed():
 
 def test_a_repeated_call_can_still_be_recorded():
     model = Lambda(
-        lambda m, x: F.linear(F.conv2d(x, m.k), m.w), k=torch.randn(8, 8, 1, 1), w=torch.randn(4, 10)
+        lambda m, x: F.linear(torch.max_pool2d(F.conv2d(x, m.k), 2), m.w),
+        k=torch.randn(8, 8, 1, 1),
+        w=torch.randn(4, 5),
     )
     x, other = images(), images()
     run = gq.backend([x, other])(torch.fx.symbolic_trace(nn.Sequential(model)), [x])

@@ -3,6 +3,8 @@
 import os
 import subprocess
 import sys
+import threading
+from unittest import mock
 
 import pytest
 import torch
@@ -210,6 +212,34 @@ def test_a_negated_view_is_read_with_its_sign():
     x = torch.tensor([[1 + 2j]]).conj().imag
     check(Case("quantize", x, SIGNED))
     check(Case("dynamic_linear", x, Layer.random(3, 1)))
+
+
+@pytest.mark.parametrize(
+    "name", ["quantize", "dequantize", "add", "linear", "dynamic_linear", "conv2d, relu"]
+)
+def test_a_kernel_releases_the_gil(name):
+    case, calls = cases.ALL[name](), []
+    call, kernel = case.bind(), getattr(_native, case.op)
+
+    def run_until_the_other_thread_has(*arguments):
+        gate, interval = threading.Lock(), sys.getswitchinterval()
+        sys.setswitchinterval(1000)  # so that the GIL changes hands only when it is given up
+        try:
+            with gate:
+                other = threading.Thread(target=lambda: (gate.acquire(), calls.append("other")))
+                other.start()
+            for _ in range(2_000_000):
+                kernel(*arguments)
+                if calls:
+                    break
+            calls.append("kernel")
+        finally:
+            sys.setswitchinterval(interval)
+        other.join()
+
+    with mock.patch.object(_native, case.op, run_until_the_other_thread_has):
+        call()
+    assert calls == ["other", "kernel"]
 
 
 def test_the_environment_chooses_the_kernels():

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 from torch import nn
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import graphlift_quant as gq
 from tests.quant import cases
@@ -59,6 +60,15 @@ def test_the_backend_converts_a_model(device):
     assert (found - expected).norm() < 0.05 * expected.norm()
 
 
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("name", ["add", "linear", "dynamic_linear", "conv2d, residual"])
+def test_a_result_is_laid_out_as_its_fake_is(name, device):
+    call = cases.ALL[name]().bind(device)
+    graph = make_fx(call, tracing_mode="fake", _allow_non_fake_inputs=True)().graph
+    fake, real = graph.output_node().args[0].meta["val"], call()
+    assert (real.shape, real.stride(), real.dtype) == (fake.shape, fake.stride(), fake.dtype)
+
+
 @pytest.mark.gpu
 def test_work_follows_the_current_stream():
     case = cases.linear((256, 256), 256)
@@ -71,6 +81,21 @@ def test_work_follows_the_current_stream():
         result = gq.linear(late.copy_(x), params, weight, out)
     torch.cuda.synchronize()
     check_closely(case, result)
+
+
+@pytest.mark.gpu
+def test_each_thread_may_have_its_own_stream():
+    work = [cases.linear((256, 256), 256) for _ in range(4)]  # one plan, with different values
+
+    def run(case):
+        with torch.cuda.stream(torch.cuda.Stream()):
+            call = case.bind("cuda")
+            return [call().cpu() for _ in range(20)]
+
+    with ThreadPoolExecutor(4) as pool:
+        for case, results in zip(work, pool.map(run, work), strict=True):
+            for result in results:
+                check_closely(case, result)
 
 
 @pytest.mark.gpu

@@ -10,13 +10,13 @@ from graphlift_quant.cuda.fusion import ALIGNMENT, FusionBuilder
 from graphlift_quant.cuda.plans import PlanCache, build_plan, uid_of
 
 _PLANS = PlanCache(capacity=512)
-_IDLE_HANDLES: dict[torch.device, list[int]] = {}
+_IDLE_HANDLES: dict[torch.device, list[object]] = {}
 
 
-class _ThreadHandles(dict[torch.device, int]):
+class _ThreadHandles(dict[torch.device, object]):
     """Two threads must not use a handle at once. One that ends leaves its handles for the next."""
 
-    def __missing__(self, device: torch.device) -> int:
+    def __missing__(self, device: torch.device) -> object:
         try:
             self[device] = _IDLE_HANDLES.setdefault(device, []).pop()
         except IndexError:
@@ -27,7 +27,7 @@ class _ThreadHandles(dict[torch.device, int]):
         return self[device]
 
     # Handles are never destroyed: cached plans may refer to the one that built them.
-    def __del__(self, idle: dict[torch.device, list[int]] = _IDLE_HANDLES) -> None:
+    def __del__(self, idle: dict[torch.device, list[object]] = _IDLE_HANDLES) -> None:
         for device, handle in self.items():
             idle[device].append(handle)
 

@@ -8,6 +8,7 @@ from torch.fx import Graph, Node
 
 from graphlift_quant import checks, cpu, ops
 from graphlift_quant.compat import is_traced
+from graphlift_quant.cuda import lowering
 from graphlift_quant.devices import kernels_for
 from graphlift_quant.geometry import Geometry, Pair
 from graphlift_quant.passes.calls import name_of
@@ -146,6 +147,7 @@ def _max_pool2d(size: Pair, geometry: Geometry) -> Layer:
     def int8_max_pool2d(x: Tensor) -> Tensor:
         if min(geometry.output_size(x.shape, size)) < 1:
             raise ValueError(f"max_pool2d: a {size} window does not fit in a {list(x.shape[2:])} image")
-        return kernels_for(x).max_pool2d(x, size, geometry)
+        # The CUDA route is made of torch ops, which a tracer can see.
+        return (lowering if is_traced(x) else kernels_for(x)).max_pool2d(x, size, geometry)
 
     return int8_max_pool2d
