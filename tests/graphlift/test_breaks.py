@@ -63,7 +63,7 @@ def test_the_result_of_tolist_feeds_later_operations(backend):
     assert check(cut, *calls, fullgraph=False, backend=backend).graphs <= 2
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("backend", ["eager", pytest.param("aot_eager", marks=pytest.mark.slow)])
 @pytest.mark.parametrize(
     "key",
     [

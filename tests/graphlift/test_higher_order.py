@@ -11,9 +11,13 @@ from torch.utils import checkpoint as checkpointing
 
 import graphlift
 from compiled import Counting, check
+from restarts import launch
 
 checkpoint = functools.partial(checkpointing.checkpoint, use_reentrant=False)
 BACKENDS = pytest.mark.parametrize("backend", ["eager", "aot_eager"])
+SLOW_BACKENDS = pytest.mark.parametrize(
+    "backend", ["eager", pytest.param("aot_eager", marks=pytest.mark.slow)]
+)
 Pair = collections.namedtuple("Pair", "first second")
 
 
@@ -89,13 +93,17 @@ CHECKPOINTS = [
 ]
 
 
-@BACKENDS
+@SLOW_BACKENDS
 @pytest.mark.parametrize("run", CHECKPOINTS)
 def test_a_checkpoint_is_no_break(run, backend):
     assert compare(Net(run), backend, fullgraph=True).graphs == 1
 
 
-@BACKENDS
+def test_a_compiler_recomputes_dropout_with_the_same_draws():
+    compare(Net(checkpoint), "aot_eager", fullgraph=True)
+
+
+@SLOW_BACKENDS
 def test_a_checkpoint_follows_dynamic_sizes(backend):
     def run(block, x):
         return checkpoint(lambda x: block(x).view(x.shape[0] * 2, 2), x).view(x.shape[0] * 2 // 2, 4)
@@ -121,7 +129,7 @@ def test_a_checkpoint_without_gradients_is_a_plain_call():
     assert not list(graph.children())
 
 
-@BACKENDS
+@SLOW_BACKENDS
 @pytest.mark.parametrize(
     "model",
     [
@@ -177,7 +185,7 @@ def test_the_effects_of_a_checkpointed_function_happen_twice_as_in_eager(make, c
     check(step, *[(torch.ones(2, requires_grad=True),)] * 2, fullgraph=False)
 
 
-@BACKENDS
+@SLOW_BACKENDS
 @pytest.mark.parametrize("reentrant", [False, True])
 def test_a_compiled_block_can_be_checkpointed_from_outside(reentrant, backend):
     plain = Net(functools.partial(checkpointing.checkpoint, use_reentrant=reentrant))
@@ -188,7 +196,7 @@ def test_a_compiled_block_can_be_checkpointed_from_outside(reentrant, backend):
     assert counting.ops == 3 * 2 * 2 * 4
 
 
-@BACKENDS
+@SLOW_BACKENDS
 def test_a_compiled_block_is_recomputed_as_it_ran_though_another_size_came_between(backend):
     def gradient(block):
         torch.manual_seed(0)
@@ -260,7 +268,7 @@ def test_a_transform_is_no_break(transform):
     check(transform, *_calls(4, 4), graphs=1)
 
 
-@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("dynamic", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_gradients_of_each_sample_compile_and_can_be_differentiated(dynamic):
     compiled = graphlift.compile(TRANSFORMS[-1], backend="aot_eager", fullgraph=True, dynamic=dynamic)
     for weights, x in _calls(4, 5):
@@ -334,6 +342,27 @@ class Doubled(torch.autograd.Function):
 )
 def test_a_transform_that_cannot_be_a_graph_runs_or_raises_as_in_eager(transform):
     check(lambda x: transform(x + 1), (torch.ones(2, 3, requires_grad=True),), fullgraph=False)
+
+
+def _everything(weights, x):
+    y = checkpoint(lambda x: nn.functional.dropout(x @ weights["matrix"], 0.5).sin(), x)
+    y = torch.cond(x.sum() > 0, torch.sin, torch.cos, (y,))
+    return y * torch.vmap(func.grad(_loss), (None, 0))(weights, x)["bias"]
+
+
+@pytest.mark.parametrize("backend", ["eager", pytest.param("inductor", marks=pytest.mark.slow)])
+def test_graphs_inside_a_graph_are_compiled_and_stored(backend):
+    def start():
+        options = {"backend": backend, "fullgraph": True, "options": {"fallback_random": True}}
+        compiled, results, ((weights, x),) = graphlift.compile(_everything, **options), [], _calls(4)
+        for side in (compiled, _everything):
+            torch.manual_seed(0)
+            y = side(weights, x.requires_grad_())
+            results.append((y, *torch.autograd.grad(y.sum(), x)))
+        torch.testing.assert_close(*results)
+        return graphlift.explain(compiled).loads
+
+    assert [launch(start)(), start()] == [0, 1]
 
 
 def test_a_compiled_function_under_a_transform_gives_eagers_result():
