@@ -13,8 +13,8 @@ BATCH = 20
 
 
 def verdicts(check, seeds):
-    """The differences, and how many segments were loaded. Each program has a cache of its own."""
-    histories, differences, base = [], [], root()
+    """The differences by seed, and how many segments were loaded. Each program has a cache of its own."""
+    histories, differences, base = [], {}, root()
 
     def capture(function):
         compiled, breaks = properties.capture_tensors(function)
@@ -28,15 +28,18 @@ def verdicts(check, seeds):
             difference = check(program, capture).difference
         except properties.Unsuitable:
             continue
-        differences += [f"seed {seed}: {difference}{program}"] * (difference is not None)
+        if difference is not None:
+            differences[seed] = f"{difference}{program}"
     return differences, sum(history.loads for history in histories)
 
 
 @pytest.mark.parametrize("batch", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, 50))])
 def test_a_change_between_processes_is_noticed(batch):
     seeds = range(batch * BATCH, (batch + 1) * BATCH)
-    assert in_process(verdicts, properties.same_as_cpython, seeds) == ([], 0)
+    wrong_when_traced, loads = in_process(verdicts, properties.same_as_cpython, seeds)
+    assert not loads
+    seeds = [seed for seed in seeds if seed not in wrong_when_traced]  # Those are for the tracer's own tests.
     for check in (properties.same_as_cpython, properties.same_when_changed_first):
         differences, loads = in_process(verdicts, check, seeds)
-        assert not differences, differences[0]
+        assert not differences, "\n".join(differences.values())
         assert loads

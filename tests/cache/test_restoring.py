@@ -184,6 +184,28 @@ def test_a_stored_graph_goes_through_aot_autograd(name):
     assert_restored(RESTORED[name], backend="aot_eager")
 
 
+REGIONS = {
+    "checkpoint": "torch.utils.checkpoint.checkpoint(g, x, use_reentrant=False)",
+    "cond": "torch.cond(x.sum() > 0, g, lambda x: x - 1, (x,))",
+    "vmap": "torch.vmap(g)(x)",
+    "grad": "torch.func.grad(lambda x: g(x).sum())(x)",
+    "own frame disabled": "outside(x) + 1",
+    "default subclass": "g(x.as_subclass(Tagged))",
+}
+
+
+@pytest.mark.parametrize("name", REGIONS)
+def test_a_region_is_restored_or_explained_and_sees_an_edit(name):
+    definitions = (
+        "import torch.utils.checkpoint\nclass Tagged(torch.Tensor): pass\ndef g(x): return x * 2\n"
+        "outside = graphlift.disable(lambda x: g(x), recursive=False)"
+    )
+    source = program(REGIONS[name], definitions)
+    first, second = start(source), start(source)
+    assert (first.not_stored or not second.captures) and not second.warnings
+    assert start(source.replace("x * 2", "x * 3")).seen != first.seen
+
+
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_each_way_of_treating_sizes_is_restored(dynamic):
     assert_restored(RESTORED["changing sizes"], dynamic=dynamic)
@@ -261,6 +283,9 @@ NOT_STORED = {
     "order of a constant set": ("x + 1, [each for each in {'a', 'b', 'c'}]", "", "the order of a set"),
     "text of a set": ("x + 1, str({'a', 'b'})", "", "the order of a set"),
     "pop from a set": ("x + 1, {'a', 'b'}.pop()", "", "the order of a set"),
+    "deep copy": ("x + 1, copy.deepcopy([None])", "import copy", "the id of an object"),
+    "enum as a key": ("x + {E.A: 2}[E.A]", "import enum\nE = enum.Enum('E', 'A')", "a hash"),
+    "text": ("eval('x + 1', {'x': x})", "", "compiles text"),
     "constant result": (
         "x + answer()",
         "@torch.compiler.assume_constant_result\ndef answer():\n    return 2",
