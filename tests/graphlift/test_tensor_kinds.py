@@ -56,6 +56,17 @@ FUNCTIONS = {
 CASES = Cases({name: twice(function, one) for name, function in FUNCTIONS.items()})
 
 
+@CASES.on(one, fullgraph=True)
+def legacy_classes_need_no_break(x):
+    made = (
+        torch.Tensor([[1, 2]]),
+        torch.LongTensor([1.5, len(x)]),
+        torch.BoolTensor([]),
+        x.type(torch.IntTensor),
+    )
+    return made, [isinstance(each, (torch.FloatTensor, torch.IntTensor)) for each in made]
+
+
 @CASES
 def inputs_of_every_kind(jit):
     compiled, x = jit(lambda x: (x * 2, x.is_sparse, x.is_nested, x.is_meta, str(x.layout))), whole()

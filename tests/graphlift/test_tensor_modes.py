@@ -117,6 +117,14 @@ def questions_about_the_accelerator(jit):
 
 
 @CASES
+def questions_about_other_processes(jit):
+    return (
+        jit(lambda x: x + torch.distributed.is_initialized(), fullgraph=True)(whole()),
+        attempt(jit(lambda x: x + torch.distributed.get_rank()), whole()),
+    )
+
+
+@CASES
 def a_mode_that_is_left_on(jit):
     compiled = jit(lambda w: (w * 2, torch.set_grad_enabled(False) and None, w * 3))
     with torch.enable_grad():

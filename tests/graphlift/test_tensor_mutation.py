@@ -77,6 +77,9 @@ ALIASES = {
     ),
 }
 CASES = Cases({name: twice(function, two) for name, function in (WRITES | ALIASES).items()})
+CASES["dropout_off_with_dynamic_sizes"] = twice(
+    lambda x, y: (z := torch.nn.functional.dropout(x, training=False), z is x, z.add_(y)), two, dynamic=True
+)
 
 
 def bump_then_read(a, b):
@@ -173,6 +176,19 @@ def data_replaced(x, y):
     before = x + 1
     x.data = y.double().t()
     return before, x.shape, x + 1
+
+
+@CASES.on(lambda: (leaf(), whole()), fullgraph=True)
+def data_updated(w, x):
+    w.data -= x
+    return w * x
+
+
+@CASES.on(two)
+def data_given_back_in_another_shape(x, y):
+    x.data = x.data.t_()
+    y.data = x.data
+    return x + y
 
 
 @CASES.on(two)

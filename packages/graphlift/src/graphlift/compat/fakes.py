@@ -77,9 +77,11 @@ class WatchedMode(FakeMode):
         return super().dispatch(func, types, args, kwargs)
 
     @contextlib.contextmanager
-    def watching(self) -> Iterator[Conduct]:
+    def watching(self, name: str) -> Iterator[Conduct]:
         self.conduct = Conduct()
-        symbolic = contextlib.nullcontext() if self.shape_env is None else enable_python_dispatcher()
+        # Symbolic sizes need torch's Python rules. But that for dropout copies even when it is off.
+        in_python = self.shape_env is not None and "dropout" not in name
+        symbolic = enable_python_dispatcher() if in_python else contextlib.nullcontext()
         filters: Any = warnings.filters
         _running.active = True
         filters.insert(0, _SILENCE)

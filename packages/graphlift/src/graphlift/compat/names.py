@@ -19,6 +19,7 @@ OP_NAMESPACES = (_C._VariableFunctions, _C._nn, _C._linalg, _C._fft, _C._special
 OPERATOR_TYPES = (_ops.OpOverload, _ops.OpOverloadPacket)
 OPERATOR_HOLDERS = (type(torch.ops), _ops._OpNamespace)
 QUANTIZED_DTYPES = (torch.qint8, torch.quint8, torch.qint32, torch.quint4x2, torch.quint2x4)
+LEGACY_CLASSES: frozenset[Any] = frozenset(torch._tensor_classes)
 data_of: Callable[..., Any] = _C._autograd._get_data_attr
 scale_each: Callable[..., Any] = torch._foreach_mul
 
@@ -67,6 +68,8 @@ STATE_QUERIES = (
     _C._get_cudnn_sdp_enabled,
     _C._get_deterministic_algorithms_warn_only,
     _C._get_float32_matmul_precision,
+    _C._get_cublas_allow_tf32,
+    _C._get_cudnn_allow_tf32,
     _C._get_privateuse1_backend_name,
     _C._get_default_device,
     _C._is_fwd_grad_enabled,

@@ -74,7 +74,7 @@ def observe(
     reader = _Reader(tensors, term_of)
     forms = [(tensor.shape, tensor.stride(), tensor.requires_grad) for tensor in tensors]
     try:
-        with mode.watching() as conduct:
+        with mode.watching(name) as conduct:
             result = run()
     except Exception as error:
         raise _refusal(name, error) from None

@@ -57,6 +57,8 @@ class Recorder:
         self.rehearsals: list[Rehearsal] = []
         self.inputs = Inputs(tracer, self.shapes, dynamic)
         self.writes: list[Storage] = []
+        self.data_aliases: dict[int, tuple[Tensor, Tensor]] = {}
+        """By its id, each result of `.data`, with the tensor that it was read from."""
         self.runs_as_is = False
         """Whether the graph does something that a tracing compiler would get wrong."""
         self.operands: dict[Node, Variable] | None = None

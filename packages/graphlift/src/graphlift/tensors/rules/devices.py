@@ -1,4 +1,4 @@
-"""Questions about the accelerator, which `torch.autocast` and many models ask on every call."""
+"""Questions about devices and processes, which `torch.autocast` and many models ask on every call."""
 
 from __future__ import annotations
 
@@ -21,6 +21,9 @@ _QUERIES = (
     torch.accelerator.is_available,
     torch.backends.cudnn.is_available,
 )
+_ABOUT_PROCESSES = (
+    ("is_initialized", "get_rank", "get_world_size") if torch.distributed.is_available() else ()
+)
 
 
 def _query(function: Any) -> None:
@@ -31,9 +34,9 @@ def _query(function: Any) -> None:
         try:
             answer = tracer.recorder.modes.read(function, *[argument.constant() for argument in args])
         except Missing:
-            return None  # There is no such device. Tracing the function leads to its error.
+            return None  # There is no such device or group. Tracing the function leads to its error.
         return tracer.adopt(answer)
 
 
-for _function in _QUERIES:
+for _function in (*_QUERIES, *[getattr(torch.distributed, name) for name in _ABOUT_PROCESSES]):
     _query(_function)

@@ -11,6 +11,7 @@ from graphlift.compat import names
 from graphlift.tensors.metadata import Meta
 from graphlift.tensors.overrides import Overridden
 from graphlift.tensors.reasons import TENSOR_STATE
+from graphlift.tensors.rules import legacy
 from graphlift.tensors.rules.dispatching import dispatch, overridable
 from graphlift.tensors.rules.operations import record
 from graphlift.tensors.rules.rulebook import RULES
@@ -91,15 +92,25 @@ def _set_requires_grad(tracer: Tracer, tensor: Tensor, value: Variable | None) -
     return NONE
 
 
+def _data(tracer: Tracer, tensor: Tensor) -> Variable:
+    alias: Any = record(tracer, names.data_of, "data", (tensor,))
+    tracer.recorder.data_aliases[id(alias)] = alias, tensor
+    return alias  # type: ignore[no-any-return]
+
+
 def _set_data(tracer: Tracer, tensor: Tensor, value: Variable | None) -> Variable:
-    raise Unsupported(TENSOR_STATE, "a tensor's data is replaced")
+    """`x.data += y` ends by giving `x` the data that it has."""
+    alias, origin = tracer.recorder.data_aliases.get(id(value), (None, None))
+    if origin is not tensor or alias.meta is not tensor.meta.needing_grad(False):
+        raise Unsupported(TENSOR_STATE, "a tensor's data is replaced")
+    return NONE
 
 
 Tensor.getters.update(
     {name: _fact(read) for name, read in _FACTS.items()},
     **{name: _view(name) for name in ("T", "mT", "H", "mH", "real", "imag")},
     shape=_shape,
-    data=lambda tracer, tensor: record(tracer, names.data_of, "data", (tensor,)),
+    data=_data,
     nbytes=lambda tracer, tensor: tracer.recorder.query(getattr, "nbytes", (tensor, Constant("nbytes"))),
     is_leaf=_history("is_leaf", TRUE),
     grad_fn=_history("grad_fn", NONE),
@@ -138,7 +149,7 @@ def _per_dimension(name: str, attribute: str, kind: type) -> Rule:
 
 def _type(tracer: Tracer, tensor: Tensor, /, *args: Variable, **kwargs: Variable) -> Any:
     if args or kwargs:
-        return record(tracer, "type", "type", (tensor, *args), kwargs)
+        return record(tracer, "type", "type", (tensor, *map(legacy.type_name, args)), kwargs)
     return tracer.recorder.query("type", "type", (tensor,))
 
 

@@ -10,7 +10,7 @@ import torch
 from graphlift.compat import names, overrides
 from graphlift.tensors.overrides import Disabler, Overridden
 from graphlift.tensors.reasons import TENSOR_KIND
-from graphlift.tensors.rules import polyfills
+from graphlift.tensors.rules import legacy, polyfills
 from graphlift.tensors.rules.dispatching import overridable
 from graphlift.tensors.rules.rulebook import RULES
 from graphlift.tensors.variable import Tensor
@@ -73,6 +73,8 @@ def _as_subclass(tracer: Tracer, tensor: Variable, /, cls: Variable) -> Variable
 
 @RULES.call(names.TensorBase.__new__)
 def _new(tracer: Tracer, cls: Variable, tensor: Variable, /) -> Variable | None:
+    if tensor.kind is list and cls.force().source is not None and cls.constant() is torch.Tensor:
+        return legacy.from_list(tracer, tensor, dtype=tracer.recorder.modes.read(torch.get_default_dtype))
     is_alias = type(tensor.force()) is Tensor and not tracer.recorder.overrides.apply_to([tensor])
     return _as_subclass(tracer, tensor, cls) if is_alias else None
 
