@@ -39,7 +39,8 @@ WeightLayout to_layout(const LayoutArg& f) { return {f[0], f[1], f[2], f[3], f[4
 
 Weights to_weights(const WeightsArg& weights) {
   const auto& [layout, packed, tamed, scale, bias, sums] = weights;
-  return {to_layout(layout), at<int8_t>(packed), at<int8_t>(tamed), at<float>(scale), at<float>(bias), at<int32_t>(sums)};
+  return {to_layout(layout), at<int8_t>(packed), at<int8_t>(tamed),
+          at<float>(scale),  at<float>(bias),    at<int32_t>(sums)};
 }
 
 Axis to_axis(const AxisArg& f) { return {f[0], f[1], f[2], f[3], f[4], f[5]}; }

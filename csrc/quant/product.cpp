@@ -103,7 +103,8 @@ class Task {
     alignas(64) PanelRow sums[kGroupRows] = {};
     for (int64_t row = block.begin; row < block.end; row += kGroupRows) {
       group.row_count = std::min<int64_t>(kGroupRows, block.end - row);
-      kernels_.tamed->arrange(&staged_.starts[row - block.begin], source_.segments, layout.plain.segment_bytes(), group);
+      const uint8_t* const* starts = &staged_.starts[row - block.begin];
+      kernels_.tamed->arrange(starts, source_.segments, layout.plain.segment_bytes(), group);
       for (int64_t panel = 0; panel < panels; ++panel) {
         const PanelConstants& constants = constants_[panel];
         const int width = constants.panel.width;

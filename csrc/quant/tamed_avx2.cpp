@@ -127,7 +127,7 @@ QUANT_INLINE __m256i row_of(const int32_t* column_sums, int row) {
   return row % 2 ? _mm256_unpackhi_epi64(pairs[0], pairs[1]) : _mm256_unpacklo_epi64(pairs[0], pairs[1]);
 }
 
-// One row's octet times sixteen columns. It takes all sixteen registers, and left to itself GCC spills.
+// Two steps of one row times sixteen columns. It takes all sixteen registers, and left to itself GCC spills.
 QUANT_INLINE void accumulate(__m256i (&sum)[2], const uint8_t* first, const uint8_t* second,
                              const __m256i (&weights)[4]) {
   alignas(32) static constexpr int16_t kOnes[16] = {1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1};

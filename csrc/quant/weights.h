@@ -1,4 +1,4 @@
-// The packed form of a weight, which all instruction sets share.
+// The packed form of a weight, which all instruction sets can read. AVX2 prefers the copy in tamed.h.
 //
 // Output channels are cut into panels of 64. A panel is stored as [step][column][4 input bytes], in the order in
 // which a tile reads it. A depthwise panel has one step per tap, and each weight is widened to int32.
