@@ -155,3 +155,15 @@ def test_typed_namedtuples():
         second: int = 2
 
     return Pair(1)._asdict(), Pair.__qualname__
+
+
+@scenario(breaks=2)
+def test_a_cache_of_the_users_really_runs(wrap):
+    double = functools.cache(lambda number: 2 * number)
+
+    @wrap
+    def call():
+        first = double(1)
+        return first + double(number=2)
+
+    return call(), call(), tuple(double.cache_info())

@@ -41,10 +41,7 @@ class Function(Instance):
             if descriptor is FIELDS["__module__"] and self.home is None:
                 return self.fields[GLOBALS].get("__name__") or NONE  # type: ignore[union-attr]
             if descriptor is FIELDS["__builtins__"] and self.home is None:
-                found = self.fields[GLOBALS].get("__builtins__")  # type: ignore[union-attr]
-                module = found and found.force()
-                found = module.namespace() if type(module) is Module else found
-                return found
+                return self._builtins()
             blank = types.FunctionType(self.code, {}, closure=_empty_cells(self.code))
             if descriptor is FIELDS["__annotations__"] and FIELDS.get("__annotate__") in self.fields:
                 raise Unsupported(UNMODELLED, "annotations that are evaluated lazily")
@@ -52,6 +49,14 @@ class Function(Instance):
             if isinstance(found, Dict):
                 self.fields[descriptor] = found
         return found
+
+    def _builtins(self) -> Variable | None:
+        scope: Any = self.fields[GLOBALS]
+        found = scope.get("__builtins__")
+        builtins: Variable | None = (
+            found.force().namespace() if found and type(found.force()) is Module else found
+        )
+        return builtins
 
     def known(self, descriptor: Any) -> Variable:
         """A field that every function has."""

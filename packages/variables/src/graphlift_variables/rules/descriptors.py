@@ -373,8 +373,8 @@ def _has_placeholder(args: Any) -> bool:
 def _applied(partial: Variable, args: Any, kwargs: Any) -> tuple[Variable, Any, Any]:
     stored: Any = _field(partial, functools.partial, "args").force()
     keywords: Any = _field(partial, functools.partial, "keywords").force()
-    if _has_placeholder(stored.items):
-        raise Unsupported(UNMODELLED, "a partial with placeholders")
+    if _has_placeholder(stored.items) or any(type(name) is not str for name in keywords.load()):
+        raise Unsupported(UNMODELLED, "a partial with placeholders, or with keywords that are not strings")
     return _field(partial, functools.partial, "func"), (*stored.items, *args), {**keywords.load(), **kwargs}
 
 

@@ -52,11 +52,11 @@ def _generic_alias(method: Any) -> Rule | None:
 
 
 @PYTHON.call(type(functools.cache(print)).__call__)
-def _call_cached(tracer: Tracer, cached: Instance, /, *args: Variable) -> Any:
+def _call_cached(tracer: Tracer, cached: Instance, /, *args: Variable, **kwargs: Variable) -> Any:
     """These two keep their caches to themselves. Those of `typing` give the same object on every call."""
     wrapped = vars(cached.real).get("__wrapped__") if cached.source is not None else None
     home = getattr(wrapped, "__globals__", None)
-    if cached.source is None or (home is not vars(typing) and home is not vars(inspect)):
+    if kwargs or cached.source is None or (home is not vars(typing) and home is not vars(inspect)):
         return None
     tracer.pin(cached.source, cached.real)
     if home is vars(inspect):  # A protocol looks for its members through this.
