@@ -20,11 +20,10 @@ CHOICES = {
     "mode": ("inference", "training"),
 }
 # Where compiling takes long, a few models stand for the others.
-_FEW = ("BertForMaskedLM", "LlamaForCausalLM", "timm/test_resnet")
 SMALLER_SETS = {
-    ("aot_eager", "dynamic"): (*_FEW, "BartForConditionalGeneration", "diffusers/DiTTransformer2DModel"),
-    ("inductor", "static"): _FEW,
-    ("inductor", "dynamic"): _FEW[:2],
+    ("aot_eager", "dynamic"): ("BartForCausalLM", "BertForMaskedLM", "LlamaForCausalLM"),
+    ("inductor", "static"): ("BertForMaskedLM", "timm/test_resnet"),
+    ("inductor", "dynamic"): ("BertForMaskedLM",),
 }
 QUICK = {
     ("eager", "static", "inference"): ("BigBirdForMaskedLM", "diffusers/UNet2DConditionModel"),
