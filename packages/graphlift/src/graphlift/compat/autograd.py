@@ -74,7 +74,7 @@ def ends_recomputation(error: BaseException) -> bool:
 
 def saved_tensors_are_hooked() -> bool:
     """Whether something such as checkpointing decides what is kept for the backward pass."""
-    return torch._C._autograd._top_saved_tensors_default_hooks(True) is not None  # type: ignore[attr-defined]
+    return torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
 
 
 backward_keeps_graph: Callable[[], bool] = torch._C._autograd._get_current_graph_task_keep_graph
@@ -94,4 +94,7 @@ def as_it_stands(tensor: torch.Tensor) -> torch.Tensor:
     """`tensor` with its present history. A later one could lead back to its holder, in a cycle."""
     if not tensor.requires_grad:
         return tensor.detach()
-    return tensor if tensor.is_leaf else _Alias.apply(tensor)  # type: ignore[no-untyped-call]
+    if tensor.is_leaf:
+        return tensor
+    with torch.enable_grad():
+        return _Alias.apply(tensor)  # type: ignore[no-any-return, no-untyped-call]

@@ -35,7 +35,7 @@ _CHECKS_DATA = (
     *("_linalg_svd", "_linalg_eig", "linalg_eig", "linalg_pinv", "linalg_lstsq", "histc", "histogram"),
 )
 _DIVISIONS = ("div", "floor_divide", "remainder", "fmod")
-_set_hooks_tracing = torch._C._autograd._saved_tensors_hooks_set_tracing  # type: ignore[attr-defined]
+_set_hooks_tracing = torch._C._autograd._saved_tensors_hooks_set_tracing
 """While this is on, the user's hooks for saved tensors are not called."""
 _running = threading.local()
 # A failed op is reported by the real call that follows; torch's own report of it would be noise.

@@ -51,8 +51,8 @@ class Report:
     @property
     def operations(self) -> list[int]:
         """How many each graph has, with those of the graphs inside it."""
-        nodes = [[node for part in graph.modules() for node in part.graph.nodes] for graph in self.graphs]
-        return [sum(node.op.startswith("call_") for node in each) for each in nodes]
+        parts: list[Any] = [graph.modules() for graph in self.graphs]
+        return [sum(n.op.startswith("call_") for part in each for n in part.graph.nodes) for each in parts]
 
     def __repr__(self) -> str:
         return text.render(self)

@@ -69,7 +69,9 @@ def _record(
     tracer: Any, function: Callable[..., Any], graphs: Sequence[Graph], args: Sequence[Variable]
 ) -> Iterator[Variable]:
     """The operation runs on fakes like any other, which shows what its results are and whether it raises."""
-    return iter(tracer.recorder.call(Nested(function, tuple(graphs)), function.__name__, args).items)
+    target = Nested(function, tuple(graphs))
+    items: Sequence[Variable] = tracer.recorder.call(target, function.__name__, args).items
+    return iter(items)
 
 
 @RULES.call(torch.cond)
@@ -190,7 +192,7 @@ def _grad_and_value(
 @RULES.call(higher_order.GRAD)
 def _grad(tracer: Any, function: Variable, argnums: Variable, has_aux: Variable, /, *rest: Any) -> Variable:
     grads, result = exact_items(_grad_and_value(tracer, function, argnums, has_aux, *rest))
-    return new_tuple(tracer, [grads, result.items[1]]) if has_aux.constant() else grads  # type: ignore[no-any-return]
+    return new_tuple(tracer, [grads, result.items[1]]) if has_aux.constant() else grads
 
 
 @RULES.call(torch.func.functional_call)

@@ -63,9 +63,7 @@ def _differentiation(function: Any) -> None:
 
 for _function in (torch.autograd.backward, torch.autograd.grad, torch.Tensor.backward):
     _differentiation(_function)
-for _function in names.DDP_RUNTIME:
-    RULES.call(_function)(_between_graphs(_function))
-for _setup in names.BACKWARD_HOOK_SETUP:
+for _setup in (*names.BACKWARD_HOOK_SETUP, *names.DDP_RUNTIME):
     RULES.call(_setup)(_between_graphs(_setup))  # type: ignore[arg-type]
 
 
