@@ -88,6 +88,8 @@ class Histories:
         given = {positions[number]: grad for number, grad in enumerate(grads) if grad is not None}
         if torch.is_grad_enabled() and given and call is not None and call[1] == self._write_counts(call[0]):
             return self._differentiable(call[0], call[2], given, results)
+        if len(given) == len(positions):
+            return None
         reach = _union([self._lineage.reach[position] for position in given])
         pairs = zip(self._tensors, results, strict=True)
         return tuple([result if reach >> position & 1 else None for position, result in pairs])
