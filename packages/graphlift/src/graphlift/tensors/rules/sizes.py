@@ -52,3 +52,5 @@ _traced_as("__mul__", polyfills.size_mul)
 _traced_as("__rmul__", polyfills.size_mul)
 _traced_as("__repr__", polyfills.size_repr)
 _traced_as("numel", polyfills.size_numel)
+for _name in ("__hash__", "__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__"):
+    _traced_as(_name, getattr(tuple, _name))  # On Python 3.14 it has its own, which do the same.
