@@ -129,3 +129,9 @@ def test_proxies_of_any_mapping(entries):
     view = entries.keys().mapping
     entries["b"] = 2
     return proxy.get("b"), list(proxy.items()), {"c": 3} | view, repr(view), "{a}{b}".format_map(proxy)
+
+
+@exact(lambda: [OrderedDict(a=1)])
+def test_the_key_errors_of_an_ordered_dict(entries):
+    methods = entries.pop, entries.move_to_end, entries.__delitem__, entries.__getitem__
+    return [attempt(method, key) for method in methods for key in ((0, 1), (), None, "b")]

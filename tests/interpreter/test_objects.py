@@ -217,3 +217,8 @@ def test_an_assigned_dict_is_shared(existing, entries):
 def test_an_error_from_a_hook_learns_what_was_looked_up(obj):
     error = attempt(lambda: obj.missing)
     return error.args, error.name, error.obj is obj
+
+
+@exact(lambda: [next(iter(Level))], breaks=None)
+def test_an_error_names_the_subclass_of_a_scalar(level):
+    return attempt(lambda: "a" + level), attempt("a".startswith, level)

@@ -11,7 +11,8 @@ import types
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from graphlift_variables.base import NOT_IMPLEMENTED, Tracer, Variable
+from graphlift_variables.base import NOT_IMPLEMENTED, Raised, Tracer, Variable
+from graphlift_variables.errors import RAISES, Unsupported
 from graphlift_variables.instances import Scalar
 from graphlift_variables.rulebook import PYTHON
 from graphlift_variables.sequences import as_position
@@ -50,8 +51,9 @@ def fold(
             return NOT_IMPLEMENTED
         if function.__name__ == "__hash__" and owner not in _NUMBERS:
             tracer.limit_to_process("it uses a hash")
-        if function.__name__ not in _SEE_SUBCLASSES and owner is not range:
-            args = [_payload(argument) for argument in args]
+        sees_values = function.__name__ not in _SEE_SUBCLASSES and owner is not range
+        if sees_values and any(type(argument.force()) is Scalar for argument in args):
+            return _fold_payloads(tracer, function, args, kwargs)
     elif function in (str, repr, ascii, format) and args and not args[0].is_constant():
         return None  # The text of a container shows which of its parts are the container itself.
     if len(args) == 2 and function in _TAKE_A_POSITION and not args[1].is_constant(_DEPTH):
@@ -72,6 +74,11 @@ def _declines(owner: type, name: str, other: type) -> bool:
     return owner in (str, range) and name in _COMPARISONS and not issubclass(other, owner)
 
 
-def _payload(argument: Variable) -> Variable:
-    forced = argument.force()
-    return forced.payload if type(forced) is Scalar else forced
+def _fold_payloads(
+    tracer: Tracer, method: Any, args: Sequence[Variable], kwargs: Mapping[str, Variable]
+) -> Variable | None:
+    forced = [argument.force() for argument in args]
+    try:
+        return fold(tracer, method, [x.payload if type(x) is Scalar else x for x in forced], kwargs)
+    except Raised:  # Its message would name the built-in type, and not the subclass.
+        raise Unsupported(RAISES, f"{method.__qualname__} raises") from None
