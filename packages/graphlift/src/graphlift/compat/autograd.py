@@ -10,7 +10,8 @@ from torch.autograd import Function, forward_ad
 from torch.autograd.graph import get_gradient_edge
 from torch.utils import checkpoint
 
-APPLY = vars(Function)["apply"].__func__
+APPLY = getattr(vars(Function)["apply"], "__func__", vars(Function)["apply"])
+"""A function of the class and the arguments. From torch 2.14 it is written in C."""
 CONTEXT_CLASS = "_backward_cls"
 """Where a Function keeps the class of its `ctx`, which is also its node in autograd's graph."""
 SAVED, DIRTY, NOT_DIFFERENTIABLE = "to_save", "dirty_tensors", "non_differentiable"
