@@ -10,13 +10,13 @@ from typing import Any
 from graphlift_variables import protocols
 from graphlift_variables.attributes import special_call
 from graphlift_variables.base import NONE, Call, Constant, Lazy, Outcome, Tracer, Variable, boolean
-from graphlift_variables.errors import UNMODELLED, Unsupported
+from graphlift_variables.errors import RAISES, UNMODELLED, Unsupported
 from graphlift_variables.keys import variable_of
 from graphlift_variables.mappings import Dict, View, new_dict, new_view
 from graphlift_variables.polyfills.views import viewed_dict
 from graphlift_variables.rulebook import PYTHON
 from graphlift_variables.rules.objects import class_to_make
-from graphlift_variables.sequences import new_tuple
+from graphlift_variables.sequences import Tuple, new_tuple
 
 VIEW_MAKERS = [getattr(owner, name) for owner in (dict, OrderedDict) for name in ("keys", "values", "items")]
 VIEW_KINDS = {maker: type(maker(maker.__objclass__())) for maker in VIEW_MAKERS}
@@ -42,6 +42,16 @@ def _writable(mapping: Dict, method: Any) -> Dict:
     if mapping.storage is not method.__objclass__:
         raise Unsupported(UNMODELLED, f"{method.__qualname__} on an OrderedDict")
     return mapping
+
+
+def _ordered_key_error(tracer: Tracer, key: Variable) -> Exception:
+    """`pop` and `move_to_end` of an OrderedDict hand the key to PyErr_SetObject, which interprets it."""
+    key = key.force()
+    if issubclass(key.kind, KeyError):
+        return Unsupported(RAISES, "the missing key is itself a KeyError")
+    return tracer.error(
+        KeyError, *(key.items if type(key) is Tuple else () if key.is_singleton(None) else (key,))
+    )
 
 
 @PYTHON.call(dict)
@@ -112,7 +122,14 @@ def _register_writers(owner: Any) -> None:
             return default
         return remove(tracer, self, key, default)
 
-    PYTHON.call(owner.pop)(pop if owner is dict else remove)
+    def pop_ordered(
+        tracer: Tracer, self: Dict, /, key: Variable, default: Variable | None = None
+    ) -> Variable:
+        if default is None and self.get(self.key(key)) is None:
+            raise _ordered_key_error(tracer, key)
+        return remove(tracer, self, key, default)
+
+    PYTHON.call(owner.pop)(pop if owner is dict else pop_ordered)
 
     @PYTHON.call(owner.__delitem__)
     def delitem(tracer: Tracer, self: Dict, key: Variable, /) -> Variable:
@@ -146,7 +163,7 @@ _register_writers(OrderedDict)
 def _move_to_end(tracer: Tracer, self: Dict, /, key: Variable, last: Variable = Constant(True)) -> Variable:  # noqa: B008
     entries, real_key, to_end = self.load(), self.key(key), bool(last.constant())
     if real_key not in entries:
-        raise tracer.error(KeyError, key)
+        raise _ordered_key_error(tracer, key)
     entries.move_to_end(real_key, to_end)
     self.reshapes += 1
     tracer.write(OrderedDict.move_to_end, self, key, Constant(to_end))
