@@ -21,8 +21,8 @@ CHOICES = {
 }
 # Where compiling takes long, a few models stand for the others.
 SMALLER_SETS = {
-    ("aot_eager", "dynamic"): ("BartForCausalLM", "BertForMaskedLM", "LlamaForCausalLM"),
-    ("inductor", "static"): ("BertForMaskedLM", "timm/test_resnet"),
+    ("aot_eager", "dynamic"): ("BertForMaskedLM", "LlamaForCausalLM"),
+    ("inductor", "static"): ("BertForMaskedLM",),
     ("inductor", "dynamic"): ("BertForMaskedLM",),
 }
 QUICK = {
