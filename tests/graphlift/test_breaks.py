@@ -261,6 +261,12 @@ def test_a_size_inferred_from_a_quotient_is_a_constant_while_that_holds():
     assert "* 4" in first.code
 
 
+def test_a_late_input_may_be_as_wide_as_one_whose_width_was_fixed():
+    layer = nn.Linear(4, 4)
+    calls = [(torch.ones(rows, 4), torch.ones(rows, 4)) for rows in (2, 3)]
+    check(lambda x, y: layer(x) + y, *calls, graphs=1, dynamic=True)
+
+
 def test_known_tensors_follow_torchs_arithmetic_where_it_is_not_pythons():
     def arithmetic(x):
         seven, changed = torch.tensor(-7), torch.tensor(3)

@@ -3,17 +3,17 @@
 import contextlib
 import functools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import sympy
 import torch
-from torch._guards import GuardSource, Source, TracingContext, tracing
+from torch._guards import TracingContext, tracing
 from torch.fx.experimental import symbolic_shapes
 from torch.utils._sympy.functions import FloorDiv
 from torch.utils._sympy.numbers import int_oo
 from torch.utils._sympy.value_ranges import ValueRanges
 
+from graphlift.compat.compilers import Label
 from graphlift.compat.fakes import FakeMode
 from graphlift_guards import Expression
 
@@ -47,23 +47,6 @@ _OPERATIONS = {kind: name for name, kinds in _SYMPY_CLASSES.items() for kind in 
 _UNARY = frozenset({"not_", "abs", "float", "trunc", "round", "floor", "ceil"})
 
 
-@dataclass(frozen=True)
-class _Numbered(Source):
-    number: int
-
-    @property
-    def _name_template(self) -> str:
-        return f"number_{self.number}"
-
-    @property
-    def name(self) -> str:
-        return self._name_template
-
-    @property
-    def guard_source(self) -> GuardSource:
-        return GuardSource.LOCAL
-
-
 class _Inexpressible(Exception):
     """No guard can evaluate this."""
 
@@ -81,7 +64,7 @@ class Symbols:
 
     def new(self, origin: Expression, hint: int, *, is_size: bool) -> torch.SymInt:
         """A size is taken to be positive. Rules that treat 1 apart add that condition themselves."""
-        source, dynamic = _Numbered(len(self._origins)), symbolic_shapes.DimDynamic.DYNAMIC
+        source, dynamic = Label(f"number_{len(self._origins)}"), symbolic_shapes.DimDynamic.DYNAMIC
         if is_size:
             symbol = self.env.create_symbol(hint, source, dynamic, do_not_specialize_zero_one=True)
             self.env.var_to_range[symbol] = ValueRanges(1, int_oo)
@@ -107,7 +90,7 @@ class Symbols:
             return True if isinstance(term, sympy.logic.boolalg.Boolean) else self.hint(term)
 
     def _restate(self, term: Any) -> Expression:
-        if term.is_Integer:
+        if type(term) is int or term.is_Integer:
             return int(term)
         if term.is_Symbol:  # One that a backend made up is for an input whose size is guarded by value.
             return self._origins[term] if term in self._origins else self._foreign_hint(term)
@@ -154,7 +137,7 @@ def term_of(number: int | torch.SymInt) -> Any:
     node = number.node  # type: ignore[union-attr]
     term = node.expr
     if term.args and (tangles := _tangles(term)):
-        term = term.xreplace({part: node.shape_env.evaluate_expr(part) for part in tangles})
+        term = term.xreplace({part: sympy.Integer(node.shape_env.evaluate_expr(part)) for part in tangles})
     return int(term) if term.is_Integer else term
 
 
