@@ -167,6 +167,21 @@ def operator_with_a_backward(jit):
     return w
 
 
+@CASES
+def recurrent_layer(jit):
+    layer = torch.nn.LSTM(3, 4, 2)
+    step = jit(lambda x: layer(x * 2)[0] + 1)
+    for length in (2, 3):
+        step(whole(length, 2, 3)).sum().backward()
+    return layer.weight_hh_l0.grad
+
+
+@CASES
+def lazy_layer(jit):
+    layer = torch.nn.LazyLinear(2)
+    return jit(layer)(torch.zeros(2, 3)), layer.weight.detach()
+
+
 @table(CASES)
 def test_as_in_eager(case, backend):
     compare(case, backend)

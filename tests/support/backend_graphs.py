@@ -4,10 +4,11 @@ import inspect
 
 import torch
 from torch import fx
-from torch._dynamo.source import ConstantSource
 from torch._guards import TracingContext, tracing
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv, StatelessSymbolicContext
+
+from graphlift.compat.compilers import Label
 
 
 def graph_of(fn, *, floats=(), static=()):
@@ -38,13 +39,9 @@ def compile_graph(backend, gm, inputs, *, dynamic=()):
     """Call `backend` as the tracer does. Inputs at the positions in `dynamic` get a symbolic first size."""
     mode = FakeTensorMode(shape_env=ShapeEnv())
     fakes = []
-    for index, value in enumerate(inputs):
-        sizes = [DimDynamic.STATIC] * value.dim()
-        if index in dynamic:
-            sizes[0] = DimDynamic.DYNAMIC
+    for index in dynamic:
+        sizes = [DimDynamic.DYNAMIC] + [DimDynamic.STATIC] * (inputs[index].dim() - 1)
         context = StatelessSymbolicContext(dynamic_sizes=sizes)
-        fakes.append(
-            mode.from_tensor(value, source=ConstantSource(f"input{index}"), symbolic_context=context)
-        )
+        fakes.append(mode.from_tensor(inputs[index], source=Label(f"input{index}"), symbolic_context=context))
     with tracing(TracingContext(mode)):
         return backend(gm, list(inputs))

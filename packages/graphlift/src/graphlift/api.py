@@ -30,7 +30,7 @@ watchers: list[Callable[[Any], None]] = []
 
 @dataclass(frozen=True)
 class Recipe:
-    """The arguments of `compile`, as a function that compiles. Copies and pickles start with nothing captured."""
+    """The arguments of `compile`, as a function that compiles. A copy starts with nothing captured."""
 
     backend: str | Backend
     fullgraph: bool
@@ -46,7 +46,9 @@ class Recipe:
         backend = resolve_backend(self.backend, self.mode, self.options)
         domain = TorchDomain(Compiler(backend, strict=strict or self.fullgraph), self.dynamic)
         store = store_for(domain.compiler, self.backend, self.mode, self.options)
-        capturer = Capturer(domain, fullgraph=self.fullgraph, dynamic=self.dynamic, strict=strict, store=store)
+        capturer = Capturer(
+            domain, fullgraph=self.fullgraph, dynamic=self.dynamic, strict=strict, store=store
+        )
         compiled: Any = capturer.compile(function)
         if compiled is not function:
             compiled.__recipe__ = self

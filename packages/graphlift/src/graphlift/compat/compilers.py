@@ -4,16 +4,40 @@ import contextlib
 import functools
 import hashlib
 import inspect
+import os
+import threading
 import typing
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
 import torch
 from torch import fx
-from torch._guards import TracingContext, detect_fake_mode, tracing
+from torch._guards import GuardSource, Source, TracingContext, detect_fake_mode, tracing
 
 Compiled = Callable[..., Any]
+_tracing_alone = threading.RLock()
+os.register_at_fork(after_in_child=_tracing_alone._at_fork_reinit)  # type: ignore[attr-defined]
+
+
+@dataclass(frozen=True)
+class Label(Source):
+    """Torch wants to be told where a symbol or an input came from. Any distinct text will do."""
+
+    text: str
+
+    @property
+    def _name_template(self) -> str:
+        return self.text
+
+    @property
+    def name(self) -> str:
+        return self.text
+
+    @property
+    def guard_source(self) -> GuardSource:
+        return GuardSource.LOCAL
 
 
 def torch_backend_names(*, debug: bool) -> list[str]:
@@ -64,9 +88,10 @@ def compiling(example_inputs: Sequence[Any]) -> Iterator[None]:
     """Run a tracing compiler: alone, with a fake mode, and leaving this thread's modes as they were.
 
     fx patches `nn.Module` for the whole process while it traces, and two tracers at once would undo each
-    other's patches out of order. The lock is the one that `torch.compile` and lazy backward passes hold.
+    other's patches out of order. A backward pass is usually compiled later, outside the lock, so other
+    threads than the main one compile theirs at once.
     """
-    from torch._dynamo.convert_frame import compile_lock
+    from torch._functorch import config
     from torch._subclasses.fake_tensor import FakeTensorMode, is_fake
     from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
@@ -74,36 +99,22 @@ def compiling(example_inputs: Sequence[Any]) -> Iterator[None]:
         detect_fake_mode(example_inputs) or FakeTensorMode(shape_env=ShapeEnv())
     )
     fake_mode = typing.cast(FakeTensorMode, context.fake_mode)
-    with compile_lock, tracing(context), _modes_restored():
+    is_worker = threading.current_thread() is not threading.main_thread()
+    backward = config.patch(force_non_lazy_backward_lowering=True) if is_worker else contextlib.nullcontext()
+    with _tracing_alone, backward, tracing(context), _modes_restored():
         # AOTAutograd makes every size of an unseen tensor symbolic. The mode remembers a fake only while
         # it lives, and returns the caller's own where there is one.
-        fakes = [
-            fake_mode.from_tensor(value, static_shapes=True)
-            for value in example_inputs
-            if isinstance(value, torch.Tensor) and not is_fake(value)
-        ]
-        with _float_symbols_ignored(fake_mode.shape_env):
-            yield
+        with torch._C.DisableTorchFunctionSubclass():  # An input may be a view of a subclass's instance.
+            fakes = [
+                fake_mode.from_tensor(value, static_shapes=True)
+                for value in example_inputs
+                if isinstance(value, torch.Tensor) and not is_fake(value)
+            ]
+        yield
         del fakes
         # A weak reference to a tensor makes `torch.utils.swap_tensors` refuse it.
         context.tensor_to_context.clear()
         fake_mode.fake_tensor_converter.meta_converter.describer.lookup_tensor.clear()
-
-
-@contextlib.contextmanager
-def _float_symbols_ignored(shape_env: Any) -> Iterator[None]:
-    """Faking a 0-d float64 tensor makes a symbol for its item. Left unused, it asks Dynamo to restart."""
-    from torch._dynamo.symbolic_convert import TensorifyState
-    from torch.utils._sympy.symbol import SymT, symbol_is_type
-
-    symbols = shape_env.var_to_range if shape_env else ()
-    names = {str(symbol) for symbol in symbols if symbol_is_type(symbol, SymT.FLOAT)}
-    names -= TensorifyState.force_specializations
-    TensorifyState.force_specializations |= names
-    try:
-        yield
-    finally:
-        TensorifyState.force_specializations -= names
 
 
 @contextlib.contextmanager
@@ -123,9 +134,7 @@ def _modes_restored() -> Iterator[None]:
 
 
 def run_aot_eager(gm: fx.GraphModule, example_inputs: Sequence[Any]) -> Compiled:
-    from torch._dynamo.backends.debugging import aot_eager
-
-    return aot_eager(gm, list(example_inputs))
+    return typing.cast(Compiled, torch_backend("aot_eager")(gm, list(example_inputs)))
 
 
 def run_inductor(
@@ -167,13 +176,11 @@ def _declare_static_inputs(gm: fx.GraphModule) -> None:
 
     Only for them, since Inductor also takes a static input's alignment on trust.
     """
-    from torch._dynamo.source import ConstantSource
-
     owned = [*gm.named_parameters(remove_duplicate=False), *gm.named_buffers(remove_duplicate=False)]
     gm.meta["dynamo_compile_id"] = None
-    vars(gm)["_param_name_to_source"] = {name: ConstantSource(f"owned_{name}") for name, _ in owned}
+    vars(gm)["_param_name_to_source"] = {name: Label(f"owned_{name}") for name, _ in owned}
     for index, node in enumerate(gm.graph.find_nodes(op="placeholder")):
-        node._dynamo_source = ConstantSource(f"input_{index}")
+        node._dynamo_source = Label(f"input_{index}")
         if node.meta.get("graphlift_static"):
             node.meta["tensor_dict"] = {"_dynamo_static_input_type": "unguarded"}
 

@@ -22,12 +22,18 @@ from graphlift.tensors.metadata import Meta
 from graphlift.tensors.modes import Modes
 from graphlift.tensors.orders import Order
 from graphlift.tensors.overrides import Overridden, Overrides
-from graphlift.tensors.reasons import FAILURE_ORDER, INFERENCE_SWITCH, TENSOR_KIND, TENSOR_STATE
+from graphlift.tensors.reasons import (
+    FAILURE_ORDER,
+    INFERENCE_SWITCH,
+    TENSOR_KIND,
+    TENSOR_STATE,
+    TORCH_RUNTIME,
+)
 from graphlift.tensors.runner import COPIED_DTYPES, SMALL, Hazards, float_tensor
 from graphlift.tensors.variable import Storage, Tensor
 from graphlift_effects import Emitter
 from graphlift_guards import Guard, Holds
-from graphlift_variables import Constant, Unsupported, Variable
+from graphlift_variables import Constant, Reason, Unsupported, Variable
 from graphlift_variables.base import NO_KEYWORDS
 from graphlift_variables.errors import RAISES, UNMODELLED
 from graphlift_variables.numbers import Number, leaves
@@ -43,6 +49,7 @@ _FORGET_OLD_VALUE = frozenset(
     ["copy", "setitem", "add", "iadd", "sub", "isub", "index_copy", "index_put", "index_add", "scatter"]
 )
 _INSPECTED = "inspected"
+_RECURRENT = frozenset({"lstm", "gru", "rnn_tanh", "rnn_relu"})
 # Whether these copy depends on strides, which a real kernel or a compiler may choose otherwise.
 _DEPEND_ON_STRIDES = frozenset({"contiguous", "to", "ravel", "flatten"})
 
@@ -112,6 +119,8 @@ class Recorder:
     ) -> Variable:
         """Add a call of a function, or of the method that `target` names."""
         self.tracer.before_recording()
+        if name in _RECURRENT and not self.compiler.runs_graphs_as_they_are:
+            self._keep_from_compiler(f"{name} runs eagerly, as a compiler would unroll it", TORCH_RUNTIME)
         arguments = Arguments(self, target, name, args, kwargs)
         signature, tensors = self._infer(target, arguments), arguments.tensors
         result = signature.result
@@ -210,9 +219,9 @@ class Recorder:
         self.has_effect |= signature.has_effect
         self._is_irreversible |= signature.has_effect
 
-    def _keep_from_compiler(self, detail: str) -> None:
+    def _keep_from_compiler(self, detail: str, reason: Reason = TENSOR_STATE) -> None:
         if not self.tracer.request.fullgraph:
-            raise Unsupported(TENSOR_STATE, detail)
+            raise Unsupported(reason, detail)
         self.runs_as_is = True
 
     def write(self, tensor: Tensor, meta: Meta, node: Node, *, is_returned: bool) -> None:
