@@ -8,8 +8,8 @@ import sys
 import warnings
 
 import pytest
-from exactness import assert_exact, attempt, exact, scenario
 
+from exactness import assert_exact, attempt, exact, scenario
 from graphlift_interpreter import Capturer, GraphBreakError, graph_break
 
 

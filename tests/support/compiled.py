@@ -3,9 +3,9 @@
 import copy
 
 import torch
-from snapshots import Snapshot, first_difference, observe
 
 import graphlift
+from snapshots import Snapshot, first_difference, observe
 
 
 class Counting:
@@ -35,7 +35,11 @@ def observed(function, arguments, seed):
     torch.manual_seed(seed)
     seen = observe(function, arguments)
     seen["generator"] = Snapshot()(torch.rand(1))
-    seen["modes"] = torch.is_grad_enabled(), torch.is_inference_mode_enabled(), torch.is_autocast_enabled("cpu")
+    seen["modes"] = (
+        torch.is_grad_enabled(),
+        torch.is_inference_mode_enabled(),
+        torch.is_autocast_enabled("cpu"),
+    )
     return seen
 
 

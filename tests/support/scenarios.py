@@ -4,10 +4,10 @@ import functools
 
 import pytest
 import torch
-from snapshots import Snapshot, first_difference
 
 import graphlift
 from compiled import Counting, observed
+from snapshots import Snapshot, first_difference
 
 
 def whole(*shape):
@@ -53,7 +53,9 @@ def table(cases, *, only_eager=()):
     """Parametrises a test by case and backend. `only_eager` names the known differences of compilers."""
     assert set(only_eager) <= cases.keys()
     rows = [
-        pytest.param(case, backend, id=f"{name}-{backend}", marks=[pytest.mark.slow] * (backend == "inductor"))
+        pytest.param(
+            case, backend, id=f"{name}-{backend}", marks=[pytest.mark.slow] * (backend == "inductor")
+        )
         for backend in ("eager", "aot_eager", "inductor")
         for name, case in cases.items()
         if backend == "eager" or name not in only_eager
