@@ -139,3 +139,12 @@ def test_subclasses_are_shown_and_copied():
 
     queue, count = Queue([1], 3), copy.deepcopy(Count(2))
     return repr(queue + queue), repr(Ordered(a=1)), f"{count:03}", type(count).__name__, range(count)
+
+
+@exact(lambda: [{1, 2, 3}], breaks=None)
+def test_a_set_that_was_passed_in_changes_while_it_is_iterated(members):
+    def drain():
+        for _ in members:
+            members.pop()
+
+    return attempt(drain)

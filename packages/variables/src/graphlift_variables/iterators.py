@@ -8,7 +8,7 @@ from typing import Any
 
 from graphlift_effects import CannotEmit, Emitter
 from graphlift_variables.base import Tracer, Variable
-from graphlift_variables.errors import NEXT_ITERATION, Unsupported
+from graphlift_variables.errors import NEXT_ITERATION, UNMODELLED, Unsupported
 from graphlift_variables.instances import Instance, read
 from graphlift_variables.sequences import Deque, List
 
@@ -73,6 +73,17 @@ class ContainerIterator(Instance):
         if self.is_exhausted:
             return f"{out.constant(exhaust)}({fresh})"
         return f"{out.constant(skip)}({fresh}, {self.given})" if self.given else fresh
+
+
+class ExistingSetIterator(ContainerIterator):
+    """It steps through the set as that was passed in, and a write goes to a copy that it cannot see."""
+
+    __slots__ = ()
+
+    def advance(self) -> Variable | None:
+        if not self.is_exhausted and self._shape() != self.shape:
+            raise Unsupported(UNMODELLED, "a set that was passed in changes while it is iterated")
+        return super().advance()
 
 
 def exhaust(iterator: Iterator[object]) -> Iterator[object]:

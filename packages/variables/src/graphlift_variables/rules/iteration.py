@@ -13,7 +13,7 @@ from graphlift_sources import Local
 from graphlift_variables import primitives
 from graphlift_variables.base import FINISHED, Call, Constant, Outcome, Tracer, Variable
 from graphlift_variables.errors import NEXT_ITERATION, Unsupported
-from graphlift_variables.iterators import ContainerIterator, ResumedIterator
+from graphlift_variables.iterators import ContainerIterator, ExistingSetIterator, ResumedIterator
 from graphlift_variables.keys import variable_of
 from graphlift_variables.loading import C_METHODS
 from graphlift_variables.mappings import Dict, View
@@ -58,7 +58,7 @@ def _value(method: Any, tracer: Tracer, self: Variable, /) -> Variable:
 
 @_over(set, frozenset)
 def _set(method: Any, tracer: Tracer, self: Set, /) -> Variable:
-    made = ContainerIterator(
+    made = (ContainerIterator if self.source is None else ExistingSetIterator)(
         tracer, iter(self.in_order()), method, self, functools.partial(variable_of, tracer)
     )
     made.kind = type(iter(set()))
