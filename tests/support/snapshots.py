@@ -89,7 +89,7 @@ class Snapshot:
             return
         if cls.__dictoffset__:
             namespace = object.__getattribute__(value, "__dict__")
-            yield from ([name, self(item)] for name, item in list(namespace.items()))
+            yield from ([self(name), self(item)] for name, item in list(namespace.items()))
         for base in cls.__mro__:
             for name in vars(base).get("__slots__", ()):
                 if type(vars(base).get(name)) is types.MemberDescriptorType:
