@@ -26,10 +26,7 @@ def measure(build, setting):
         expected = _run(copy.deepcopy(model.to(setting.device).train(setting.trains)), calls)
     except Exception as error:
         return Score("eager_fail_to_run"), _summary(error)
-    options = {"fallback_random": True}  # Otherwise Inductor draws other numbers than eager.
-    compiled = graphlift.compile(
-        model, backend=setting.backend, dynamic=setting.shapes == "dynamic", options=options
-    )
+    compiled = graphlift.compile(model, backend=setting.backend, dynamic=setting.shapes == "dynamic")
     try:
         found = _run(compiled, calls)
     except Exception as error:

@@ -1,6 +1,7 @@
 """Sequences, sets and strings, and the identities of containers that hold each other."""
 
 import copy
+import itertools
 from collections import OrderedDict, deque
 
 from exactness import attempt, exact
@@ -148,3 +149,9 @@ def test_a_set_that_was_passed_in_changes_while_it_is_iterated(members):
             members.pop()
 
     return attempt(drain)
+
+
+@exact()
+def test_a_tee_that_is_entered_again():
+    first, second = itertools.tee(map(lambda _: next(second), [1]))
+    return attempt(next, first)

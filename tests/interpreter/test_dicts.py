@@ -135,3 +135,19 @@ def test_proxies_of_any_mapping(entries):
 def test_the_key_errors_of_an_ordered_dict(entries):
     methods = entries.pop, entries.move_to_end, entries.__delitem__, entries.__getitem__
     return [attempt(method, key) for method in methods for key in ((0, 1), (), None, "b")]
+
+
+@exact(breaks=None)
+def test_an_update_from_a_dict_that_it_empties():
+    source = {}
+
+    class Emptying:
+        def __hash__(self):
+            return 0
+
+        def __eq__(self, other):
+            source.clear()
+            return False
+
+    source[Emptying()] = 0
+    return attempt({Emptying(): 0}.update, source)

@@ -222,3 +222,14 @@ def test_an_error_from_a_hook_learns_what_was_looked_up(obj):
 @exact(lambda: [next(iter(Level))], breaks=None)
 def test_an_error_names_the_subclass_of_a_scalar(level):
     return attempt(lambda: "a" + level), attempt("a".startswith, level)
+
+
+class Unequal:
+    @property
+    def __eq__(self):
+        raise AttributeError("no comparison")
+
+
+@exact(lambda: [Unequal()])
+def test_a_comparison_that_cannot_be_looked_up(obj):
+    return obj == obj, obj == Unequal()

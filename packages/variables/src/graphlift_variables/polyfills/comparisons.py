@@ -13,20 +13,28 @@ from .versions import SINCE_3_14
 __graphlift_polyfill__ = True
 
 
+def _ask(operand: Any, name: str, other: Any) -> Any:
+    try:
+        method = lookup_special(operand, name)
+    except Exception:  # slot_tp_richcompare drops what a descriptor raises.
+        return NotImplemented
+    return method(other)
+
+
 def _dispatch(left: Any, right: Any, name: str, reflected: str) -> Any:
     """The result, or NotImplemented. None is not asked: it knows only identity, which callers test."""
     right_first = type(left) is not type(right) and is_subtype(type(right), type(left))
     if right_first and right is not None:
-        result = lookup_special(right, reflected)(left)
+        result = _ask(right, reflected, left)
         if result is not NotImplemented:
             return result
     if left is not None:
-        result = lookup_special(left, name)(right)
+        result = _ask(left, name, right)
         if result is not NotImplemented:
             return result
     if right_first or right is None:
         return NotImplemented
-    return lookup_special(right, reflected)(left)
+    return _ask(right, reflected, left)
 
 
 def _order(left: Any, right: Any, name: str, reflected: str, symbol: str) -> Any:

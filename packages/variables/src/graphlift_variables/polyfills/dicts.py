@@ -68,8 +68,11 @@ def _merge(target: Any, source: Any) -> None:
         _merge_pairs(target, source)
     elif cls is dict or (is_subtype(cls, dict) and class_lookup(cls, "__iter__") is _DICT_ITER):
         if source is not target:
+            size = dict.__len__(source)
             for key, value in dict.items(source):
                 dict.__setitem__(target, key, value)
+                if dict.__len__(source) != size:
+                    raise RuntimeError("dict mutated during update")
     else:
         for key in _keys_of(source):
             dict.__setitem__(target, key, source[key])

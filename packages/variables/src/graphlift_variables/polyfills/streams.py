@@ -363,8 +363,15 @@ class Tee(Stream):
 
     def __next__(self) -> Any:
         cell = self.cell
+        if len(cell) == 1:
+            raise RuntimeError("cannot re-enter the tee iterator")
         if not cell:
-            cell += (next(self.iterator), [])
+            cell.append(MISSING)  # Marks it as being filled.
+            try:
+                item = next(self.iterator)
+            finally:
+                cell.pop()
+            cell += (item, [])
         self.cell = cell[1]
         return cell[0]
 

@@ -1,7 +1,6 @@
 """What Python's own C functions do to variables. Importing a module registers its rules."""
 
 from graphlift_variables.rules import (  # noqa: F401
-    annotations,
     classes,
     descriptors,
     errors,

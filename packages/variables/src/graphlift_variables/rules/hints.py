@@ -11,10 +11,18 @@ from typing import Any
 from graphlift_variables.base import Call, Tracer, Variable
 from graphlift_variables.classes import Class
 from graphlift_variables.instances import Instance
+from graphlift_variables.primitives import class_lookup
 from graphlift_variables.rulebook import PYTHON, Rule
 from graphlift_variables.sequences import Tuple
 
 _UNKNOWN = object()
+
+
+def _is_part_of_hints(variable: Instance) -> bool:
+    """Whether typing can hash and compare it without running the user's code."""
+    if type(variable) is not Class:
+        return variable.kind.__module__ == "typing"
+    return all(class_lookup(variable.kind, name) is vars(object)[name] for name in ("__hash__", "__eq__"))
 
 
 def _as_hint(tracer: Tracer, variable: Variable) -> Any:
@@ -25,7 +33,7 @@ def _as_hint(tracer: Tracer, variable: Variable) -> Any:
         return _UNKNOWN if any(item is _UNKNOWN for item in items) else items
     if not isinstance(variable, Instance):
         return variable.constant() if variable.is_constant() else _UNKNOWN
-    if variable.source is None or (type(variable) is not Class and variable.kind.__module__ != "typing"):
+    if variable.source is None or not _is_part_of_hints(variable):
         return _UNKNOWN
     tracer.pin(variable.source, variable.real)
     return variable.real

@@ -181,8 +181,11 @@ def _update(tracer: Tracer, self: Dict, other: Variable, /) -> Variable | None:
     other = other.force()
     if type(other) is not Dict or other.kind is not dict or self.storage is not dict:
         return None
-    for key, value in list(other.load().items()):
+    items = list(other.load().items())
+    for key, value in items:
         self.set(self.key(variable_of(tracer, key)), value)
+        if len(other.entries) != len(items):  # A key's `__eq__` did that.
+            raise tracer.error(RuntimeError, "dict mutated during update")
     return NONE
 
 
