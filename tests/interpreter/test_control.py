@@ -141,3 +141,21 @@ def test_a_traceback_names_the_lines():
 
     error = attempt(fail)
     return [(entry.name, entry.lineno, entry.line) for entry in traceback.extract_tb(error.__traceback__)]
+
+
+@exact(lambda: [[]], breaks=None)
+def test_an_error_at_a_break_drops_a_generator_whose_clean_up_breaks(log):
+    def items():
+        try:
+            yield 1
+        finally:
+            log.append(len(bytearray(2)))
+
+    def consume():
+        for _ in items():
+            bytearray(-1)
+
+    try:
+        consume()
+    except ValueError:
+        log.append("handled")

@@ -70,6 +70,8 @@ class Tracer(Machine):
         self.sites: dict[int, Stack] = {}
         self.values = [self.load(root, value) for root, value in zip(roots, request.values, strict=True)]
         restore(self, request.layout, self.values)
+        # With no earlier step to stop at, a generator that unwinding drops is rebuilt, and closed for real.
+        self._kept = self.unclosed_generators() if stop_at == 1 else ()
         if request.layout is ENTRY:
             self.unnamed = set(roots[1:])
         if request.fullgraph:
@@ -113,6 +115,8 @@ class Capture:
             self.steps, self.recorded = self.steps + tracer.steps, tracer.recorded
             if isinstance(outcome, Body):
                 break
+            if outcome == stop == Stop(1, Way.NATIVE):
+                raise RuntimeError(f"a segment cannot even end where it starts: {self.cause}")
             stop, records = outcome, records and tracer.steps > 0
             tracer.release()
         locking = tracer.state.get(Locking)
@@ -178,8 +182,6 @@ class Capture:
         earlier = earlier if 0 < earlier < step else top.entered_at
         if 0 < earlier < step:
             return Stop(earlier, Way.STEP)
-        if stop == Stop(1, Way.NATIVE):
-            raise RuntimeError(f"a {item.kind.__name__} cannot be rebuilt before anything was traced")
         return Stop(1, Way.NATIVE)
 
     def _blame(self, tracer: Tracer, cause: Unsupported, *, keeps_first: bool = False) -> None:
