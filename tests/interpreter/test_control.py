@@ -159,3 +159,19 @@ def test_an_error_at_a_break_drops_a_generator_whose_clean_up_breaks(log):
         consume()
     except ValueError:
         log.append("handled")
+
+
+@exact(lambda: [[]])
+def test_closing_a_generator_chains_the_error_that_is_being_handled(log):
+    def items():
+        try:
+            yield 1
+        finally:
+            log.append(sys.exception().__context__)
+
+    running = items()
+    next(running)
+    try:
+        raise KeyError("outer")
+    except KeyError:
+        running.close()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 from graphlift_variables.polyfills.versions import SINCE_3_13
@@ -15,8 +16,10 @@ def call_with(function: Any, keywords: Any, /, *args: Any) -> Any:
 
 def close_generator(generator: Any) -> Any:
     """gen_close."""
+    request = GeneratorExit()
+    request.__context__ = sys.exception()
     try:
-        generator.throw(GeneratorExit())
+        generator.throw(request)
     except GeneratorExit:
         return None
     except StopIteration as stop:
