@@ -20,10 +20,12 @@ CHOICES = {
     "mode": ("inference", "training"),
 }
 # Where compiling takes long, a few models stand for the others.
+FEW = ("BertForMaskedLM", "LlamaForCausalLM", "timm/test_resnet")
+MORE = ("BartForConditionalGeneration", "GPT2LMHeadModel", "T5ForConditionalGeneration", "OPTForCausalLM")
 SMALLER_SETS = {
-    ("aot_eager", "dynamic"): ("BertForMaskedLM", "LlamaForCausalLM"),
-    ("inductor", "static"): ("BertForMaskedLM",),
-    ("inductor", "dynamic"): ("BertForMaskedLM",),
+    ("aot_eager", "dynamic"): (*FEW, *MORE, "ViTForImageClassification"),
+    ("inductor", "static"): FEW,
+    ("inductor", "dynamic"): FEW,
 }
 QUICK = {
     ("eager", "static", "inference"): ("BigBirdForMaskedLM", "diffusers/UNet2DConditionModel"),
