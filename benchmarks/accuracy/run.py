@@ -20,11 +20,11 @@ CHOICES = {
     "mode": ("inference", "training"),
 }
 # Where compiling takes long, a few models stand for the others.
-FEW = ("BertForMaskedLM", "LlamaForCausalLM", "timm/test_resnet")
+FEW = ("BertForMaskedLM", "LlamaForCausalLM")
 MORE = ("BartForConditionalGeneration", "GPT2LMHeadModel", "T5ForConditionalGeneration", "OPTForCausalLM")
 SMALLER_SETS = {
-    ("aot_eager", "dynamic"): (*FEW, *MORE, "ViTForImageClassification"),
-    ("inductor", "static"): FEW,
+    ("aot_eager", "dynamic"): (*FEW, *MORE, "ViTForImageClassification", "timm/test_resnet"),
+    ("inductor", "static"): (*FEW, "timm/test_resnet"),
     ("inductor", "dynamic"): FEW,
 }
 QUICK = {
