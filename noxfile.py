@@ -14,7 +14,7 @@ from pathlib import Path
 
 import nox
 
-sys.path.insert(0, str(Path(__file__).resolve().parent))
+sys.path.insert(0, str(Path(__file__).resolve().parent / "packages/_tooling"))
 
 from automation import environments, installs, staging
 from automation.layers import LAYERS, ROOT, TORCH_FREE

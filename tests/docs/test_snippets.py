@@ -33,8 +33,9 @@ def page_cases():
 
 
 def run(folder, *arguments):
-    sources = os.pathsep.join(str(layer.package.parent) for layer in LAYERS)
-    environment = {**os.environ, "PYTHONPATH": sources}
+    sources = [str(layer.package.parent) for layer in LAYERS]
+    path = os.pathsep.join(filter(None, [*sources, os.environ.get("PYTHONPATH")]))
+    environment = {**os.environ, "PYTHONPATH": path}
     command = [sys.executable, *arguments]
     return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, timeout=900)
 

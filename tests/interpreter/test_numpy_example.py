@@ -1,4 +1,4 @@
-"""The capturer in examples/ is exact, which shows that the public names are enough for a domain."""
+"""The capturer in docs/examples/ is exact, which shows that the public names are enough for a domain."""
 
 import runpy
 import warnings
@@ -9,7 +9,7 @@ import pytest
 from graphlift_interpreter import Capturer, disable, history_of
 
 np = pytest.importorskip("numpy")
-EXAMPLE = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "numpy_capturer.py"))
+EXAMPLE = runpy.run_path(str(Path(__file__).parents[2] / "docs/examples/numpy_capturer.py"))
 
 
 def capture(function, **options):

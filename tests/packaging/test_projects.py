@@ -10,7 +10,7 @@ from poetry.core.factory import Factory
 
 from automation import snippets, staging
 from automation.examples import imported_packages
-from automation.layers import LAYERS, ROOT, TOP
+from automation.layers import LAYERS, ROOT, TOOLING, TOP
 
 each_layer = pytest.mark.parametrize("layer", LAYERS, ids=lambda layer: layer.name)
 
@@ -27,7 +27,7 @@ def top_level_imports(layer):
 
 
 def test_every_package_is_a_layer():
-    assert {folder.name for folder in (ROOT / "packages").iterdir()} == {layer.name for layer in LAYERS}
+    assert {folder.parent.name for folder in ROOT.glob("packages/*/src")} == {layer.name for layer in LAYERS}
 
 
 @each_layer
@@ -74,12 +74,13 @@ def test_a_project_with_siblings_or_cpp_has_the_shared_backend(layer):
     shared = layer.pyproject["build-system"]["build-backend"] == "_backend"
     assert shared == (has_siblings or layer.is_native)
     if shared:
-        assert (layer.project / "_backend.py").read_text() == (ROOT / "_backend.py").read_text()
+        (folder,) = layer.pyproject["build-system"]["backend-path"]
+        assert (layer.project / folder / "_backend.py").samefile(TOOLING / "_backend.py")
 
 
 def test_an_sdist_by_another_route_names_the_right_one(tmp_path):
     command = [sys.executable, "-c", f"import _backend; _backend.build_sdist({str(tmp_path)!r})"]
-    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    result = subprocess.run(command, cwd=TOOLING, capture_output=True, text=True)
     assert result.returncode == 1
     assert "nox -s build" in result.stderr
 

@@ -1,4 +1,4 @@
-"""The scripts in examples/, and what each needs in order to run."""
+"""The scripts in docs/examples/, and what each needs in order to run."""
 
 import ast
 import dataclasses
@@ -36,4 +36,4 @@ class Example:
         return ".from_pretrained(" in text or f"needs {DOWNLOAD}" in summary.lower()
 
 
-EXAMPLES = tuple(map(Example, sorted(ROOT.glob("examples/*.py"))))
+EXAMPLES = tuple(map(Example, sorted(ROOT.glob("docs/examples/*.py"))))

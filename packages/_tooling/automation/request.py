@@ -44,9 +44,12 @@ class Request:
 
     def run(self, python: Path, *arguments: str | Path) -> None:
         """Run `python` on the checkout's source, whether or not that is installed there."""
-        sources = os.pathsep.join(str(layer.package.parent) for layer in LAYERS)
+        sources = [str(layer.package.parent) for layer in LAYERS]
+        # A host may supply its libraries through PYTHONPATH; they would not suit an environment of ours.
+        if self.system and os.environ.get("PYTHONPATH"):
+            sources.append(os.environ["PYTHONPATH"])
         path = os.pathsep.join([str(python.parent), os.environ["PATH"]])
-        self.session.run(python, *arguments, env={"PYTHONPATH": sources, "PATH": path})
+        self.session.run(python, *arguments, env={"PYTHONPATH": os.pathsep.join(sources), "PATH": path})
 
     def folders(self, parent: str) -> list[str]:
         """The chosen layers' folders under `parent`, where they have one."""

@@ -87,7 +87,8 @@ def build_extensions(session: nox.Session, python: Path, layers: Iterable[Layer]
     for layer in layers:
         if layer.is_native:
             built = layer.package / f"_native{suffix}"
-            edited = max(path.stat().st_mtime for path in (layer.build_script, *layer.csrc.rglob("*")))
+            inputs = (layer.build_script, layer.project / "pyproject.toml", *layer.csrc.rglob("*"))
+            edited = max(path.stat().st_mtime for path in inputs)
             if not built.exists() or built.stat().st_mtime < edited:
                 session.run(python, layer.build_script)
 

@@ -5,7 +5,8 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-ROOT = Path(__file__).resolve().parents[1]
+TOOLING = Path(__file__).resolve().parents[1]
+ROOT = TOOLING.parents[1]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """poetry-core, as the build backend of a checkout. A layer's siblings never come from an index by name.
 
-Each layer that needs it has an identical copy, since a backend must live inside its project.
+Each layer that needs it has a link to this file, since a backend must be found inside its project.
 """
 
 import re

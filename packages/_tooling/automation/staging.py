@@ -23,4 +23,4 @@ def released_pyproject(layer: Layer) -> str:
     text = (layer.project / "pyproject.toml").read_text()
     version = layer.pyproject["project"]["version"]
     text = re.sub(r"(?m)^(graphlift-\w+) = \{ path.*", rf'\1 = "{version}"', text)
-    return text.replace('"_backend"\nbackend-path = ["."]', '"poetry.core.masonry.api"')
+    return re.sub(r'"_backend"\nbackend-path = .*', '"poetry.core.masonry.api"', text)
