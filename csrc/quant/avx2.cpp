@@ -1,4 +1,4 @@
-// AVX2 kernels. vpmaddubsw saturates on large inputs, so for weights that are not tamed it takes half a byte at a time.
+// AVX2 kernels. vpmaddubsw saturates on large inputs, so for weights that are not split it takes half a byte at a time.
 #if defined(__x86_64__)
 #include <immintrin.h>
 
@@ -7,7 +7,7 @@
 #include <limits>
 #include <type_traits>
 
-#include "tamed.h"
+#include "split_weights.h"
 
 #if defined(__clang__)
 #pragma clang attribute push(__attribute__((target("avx2,fma"))), apply_to = function)
@@ -138,7 +138,7 @@ void sum_tile(const Tile& tile, TileSums& sums) {
 
 }  // namespace
 
-const Kernels kAvx2 = Lanes::table("avx2", Lanes::multiply<sum_tile>, &kAvx2Tamed);
+const Kernels kAvx2 = Lanes::table("avx2", Lanes::multiply<sum_tile>, &kAvx2Split);
 
 }  // namespace quant
 

@@ -271,8 +271,8 @@ struct Elementwise {
     }
   }
 
-  static constexpr Kernels table(const char* name, Multiply dense, const TamedKernels* tamed = nullptr) {
-    return {name, dense, multiply<sum_depthwise>, tamed, finish, quantize, quantize_row,
+  static constexpr Kernels table(const char* name, Multiply dense, const SplitKernels* split = nullptr) {
+    return {name, dense, multiply<sum_depthwise>, split, finish, quantize, quantize_row,
             dequantize, add, flip_bytes, keep_larger};
   }
 };

@@ -89,13 +89,13 @@ using PanelRow = int32_t[kPanelColumns];
 using TileSums = PanelRow[kTileRows];
 using Multiply = void (*)(const Strip&, const Destination&);
 
-struct TamedKernels;
+struct SplitKernels;
 
 struct Kernels {
   const char* name;
   Multiply multiply;
   Multiply multiply_depthwise;
-  const TamedKernels* tamed;  // null unless they are faster than `multiply`
+  const SplitKernels* split;  // null unless they are faster than `multiply`
   void (*finish)(const PanelRow* sums, int rows, const Patch&, const Destination&);
   void (*quantize)(const float* x, int64_t count, float inverse_scale, Grid, uint8_t* out);
   float (*quantize_row)(const float* x, int64_t count, uint8_t* out);  // returns the row's scale

@@ -8,7 +8,7 @@
 #include <tuple>
 
 #include "ops.h"
-#include "tamed.h"
+#include "split_weights.h"
 
 namespace py = pybind11;
 using namespace quant;
@@ -38,8 +38,8 @@ Term to_term(Address codes, const CodingArg& coding) {
 WeightLayout to_layout(const LayoutArg& f) { return {f[0], f[1], f[2], f[3], f[4], f[5]}; }
 
 Weights to_weights(const WeightsArg& weights) {
-  const auto& [layout, packed, tamed, scale, bias, sums] = weights;
-  return {to_layout(layout), at<int8_t>(packed), at<int8_t>(tamed),
+  const auto& [layout, packed, split, scale, bias, sums] = weights;
+  return {to_layout(layout), at<int8_t>(packed), at<int8_t>(split),
           at<float>(scale),  at<float>(bias),    at<int32_t>(sums)};
 }
 
@@ -81,12 +81,12 @@ PYBIND11_MODULE(_native, module) {
       },
       without_gil);
 
-  module.def("wants_tamed", [] { return active_kernels().tamed != nullptr; });
-  module.def("tamed_bytes", [](const LayoutArg& layout) { return TamedLayout{to_layout(layout)}.packed_bytes(); });
+  module.def("wants_split", [] { return active_kernels().split != nullptr; });
+  module.def("split_bytes", [](const LayoutArg& layout) { return SplitLayout{to_layout(layout)}.packed_bytes(); });
   module.def(
-      "pack_tamed",
+      "pack_split",
       [](const LayoutArg& layout, Address weight, Address packed) {
-        return pack_tamed({to_layout(layout)}, at<int8_t>(weight), at<int8_t>(packed));
+        return pack_split({to_layout(layout)}, at<int8_t>(weight), at<int8_t>(packed));
       },
       without_gil);
 

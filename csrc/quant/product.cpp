@@ -1,6 +1,6 @@
 #include "product.h"
 
-#include "tamed.h"
+#include "split_weights.h"
 
 namespace quant {
 namespace {
@@ -12,10 +12,10 @@ constexpr int64_t kResidentWeightBytes = 320 << 10;
 constexpr int64_t kResidentSweepRows = 8 * kTileRows;
 // With fewer rows than this, a thread spends longer fetching weights than multiplying them.
 constexpr int64_t kRowsWorthAllWeights = 64;
-// With fewer rows than this, the excess costs more than taming saves.
-constexpr int64_t kRowsWorthTaming = 3;
-// Tamed weights meet one group of rows at a time, so a larger block would only push them out of L2.
-constexpr int64_t kTamedBlockBytes = 48 << 10;
+// With fewer rows than this, the excess costs more than splitting saves.
+constexpr int64_t kRowsWorthSplitting = 3;
+// Split weights meet one group of rows at a time, so a larger block would only push them out of L2.
+constexpr int64_t kSplitBlockBytes = 48 << 10;
 constexpr int64_t kProductsPerThread = 400'000;
 
 struct alignas(64) PanelConstants {
@@ -33,16 +33,16 @@ class Task {
   void run(Range rows, Range panels, Rescale rescale) {
     if (rows.size() == 0 || panels.size() == 0) return;
     prepare(panels, rescale);
-    const bool tamed = kernels_.tamed && weights_.tamed && rows.size() >= kRowsWorthTaming;
-    const int64_t fitting = (tamed ? kTamedBlockBytes : kBlockBytes) / (source_.bytes_per_row + 8);
-    const int64_t block_rows = tamed ? round_up(fitting + 1, kGroupRows) : std::max(4 * int64_t{kTileRows}, fitting);
+    const bool split = kernels_.split && weights_.split && rows.size() >= kRowsWorthSplitting;
+    const int64_t fitting = (split ? kSplitBlockBytes : kBlockBytes) / (source_.bytes_per_row + 8);
+    const int64_t block_rows = split ? round_up(fitting + 1, kGroupRows) : std::max(4 * int64_t{kTileRows}, fitting);
     const int64_t blocks = ceil_div(rows.size(), block_rows);
     for (int64_t index = 0; index < blocks; ++index) {
-      const Range block = rows.part(index, blocks, tamed ? kGroupRows : kTileRows);
+      const Range block = rows.part(index, blocks, split ? kGroupRows : kTileRows);
       staged_.starts.resize(block.size());
       staged_.scales.clear();
       source_.stage(kernels_, block, staged_);
-      if (tamed) {
+      if (split) {
         multiply_groups(block, panels.size());
       } else {
         multiply_tiles(block, panels.size(), index == 0, index + 1 == blocks);
@@ -94,9 +94,9 @@ class Task {
   }
 
   void multiply_groups(Range block, int64_t panels) {
-    const TamedLayout layout{weights_.layout};
+    const SplitLayout layout{weights_.layout};
     const auto dense = [&](int64_t panel) {
-      return weights_.tamed + constants_[panel % panels].panel.first_column * layout.column_bytes();
+      return weights_.split + constants_[panel % panels].panel.first_column * layout.column_bytes();
     };
     RowGroup group{0, layout.depth(), thread_buffers().by_row(RowGroup::kBytes),
                    thread_buffers().by_input(RowGroup::kBytes)};
@@ -104,14 +104,14 @@ class Task {
     for (int64_t row = block.begin; row < block.end; row += kGroupRows) {
       group.row_count = std::min<int64_t>(kGroupRows, block.end - row);
       const uint8_t* const* starts = &staged_.starts[row - block.begin];
-      kernels_.tamed->arrange(starts, source_.segments, layout.plain.segment_bytes(), group);
+      kernels_.split->arrange(starts, source_.segments, layout.plain.segment_bytes(), group);
       for (int64_t panel = 0; panel < panels; ++panel) {
         const PanelConstants& constants = constants_[panel];
         const int width = constants.panel.width;
         const int64_t excess_room = width * layout.excess_per_column();
         const Patch patch = patch_at(block, row, constants);
         prefetch_patch(patch, group.row_count);
-        kernels_.tamed->sum(group, {dense(panel), width, excess_room, constants.start, dense(panel + 1)}, sums);
+        kernels_.split->sum(group, {dense(panel), width, excess_room, constants.start, dense(panel + 1)}, sums);
         kernels_.finish(sums, group.row_count, patch, destination_);
       }
     }

@@ -1,4 +1,4 @@
-// The packed form of a weight, which all instruction sets can read. AVX2 prefers the copy in tamed.h.
+// The packed form of a weight, which all instruction sets can read. AVX2 prefers the copy in split_weights.h.
 //
 // Output channels are cut into panels of 64. A panel is stored as [step][column][4 input bytes], in the order in
 // which a tile reads it. A depthwise panel has one step per tap, and each weight is widened to int32.
@@ -45,7 +45,7 @@ struct WeightLayout {
 struct Weights {
   WeightLayout layout;
   const int8_t* packed;
-  const int8_t* tamed;  // null if the weight has no such copy
+  const int8_t* split;  // null if the weight has no such copy
   const float* scale;
   const float* bias;
   const int32_t* sums;  // of each output channel's weights

@@ -5,12 +5,20 @@ import dataclasses
 import torch
 
 import graphlift_quant as gq
-from graphlift_quant import reference
+from graphlift_quant import _native, reference
 from graphlift_quant.qparams import CODE_RANGES
 
 SIGNED = gq.QParams(0.05)
 SHIFTED = gq.QParams(0.03, -7)
 UNSIGNED = gq.QParams(0.04, 121, torch.uint8)
+
+
+def on_each_set(call):
+    before = gq.cpu_kernels()
+    try:
+        return [(_native.select_kernels(name), call())[1] for name in _native.supported_kernels()]
+    finally:
+        _native.select_kernels(before)
 
 
 def codes(shape, dtype=torch.int8):

@@ -18,7 +18,7 @@ from graphlift_quant.geometry import Geometry
 from graphlift_quant.qparams import CODE_RANGES
 from graphlift_quant.weight import MAX_DEPTH
 from tests.quant import cases
-from tests.quant.cases import SHIFTED, SIGNED, UNSIGNED, Case, Layer
+from tests.quant.cases import SHIFTED, SIGNED, UNSIGNED, Case, Layer, on_each_set
 
 examples = settings(max_examples=80, deadline=None, derandomize=True, database=None)
 dtypes = st.sampled_from(list(CODE_RANGES))
@@ -32,14 +32,6 @@ widths = st.integers(0, 20) | st.sampled_from([31, 48, 63, 64, 65, 128, 150])
 
 def pairs(low, high):
     return st.tuples(st.integers(low, high), st.integers(low, high))
-
-
-def on_each_set(call):
-    before = gq.cpu_kernels()
-    try:
-        return [(_native.select_kernels(name), call())[1] for name in _native.supported_kernels()]
-    finally:
-        _native.select_kernels(before)
 
 
 def check(case):
@@ -147,24 +139,24 @@ def packed_for_avx2(layer):
 
 @needs_avx2
 @pytest.mark.parametrize("depth", [1024, 16384])
-def test_taming_is_exact_for_the_largest_inputs_and_every_four_weights(depth):
+def test_splitting_is_exact_for_the_largest_inputs_and_every_four_weights(depth):
     edges = torch.tensor([-128, -127, -65, -64, -1, 0, 1, 64, 65, 127], dtype=torch.int8)
     fours = torch.cartesian_prod(edges, edges, edges, edges).reshape(-1, 40, 2, 2)[:: depth // 1024]
     # Two of the four lie in each of two steps. They go last, where the excess has its highest indices.
     octets = F.pad(fours, (0, 2)).reshape(-1, 160)
     layer = Layer(F.pad(octets, (depth - 160, 0)), torch.ones(1), None)
     layer.codes = torch.stack([layer.codes, layer.codes * 0], 1).flatten(0, 1)  # leaves room for the excess
-    assert packed_for_avx2(layer).tamed_offset
+    assert packed_for_avx2(layer).split_offset
     x = torch.cat([torch.full((4, depth), 255, dtype=torch.uint8), cases.codes((5, depth), torch.uint8)])
     check(Case("linear", x, gq.QParams(1.0, 0, torch.uint8), layer, None))
 
 
 @needs_avx2
 def test_only_weights_with_a_small_excess_get_a_second_copy():
-    assert packed_for_avx2(Layer.random(70, 256)).tamed_offset
-    assert packed_for_avx2(Layer.random(64, 3, 7, 7)).tamed_offset
-    assert not packed_for_avx2(Layer.random(70, 256, uniform=True)).tamed_offset
-    assert not packed_for_avx2(Layer.random(2, 16385)).tamed_offset
+    assert packed_for_avx2(Layer.random(70, 256)).split_offset
+    assert packed_for_avx2(Layer.random(64, 3, 7, 7)).split_offset
+    assert not packed_for_avx2(Layer.random(70, 256, uniform=True)).split_offset
+    assert not packed_for_avx2(Layer.random(2, 16385)).split_offset
 
 
 @needs_avx2

@@ -51,8 +51,8 @@ def _coding(params: QParams, ratio: float) -> tuple[int, bool, float]:
 
 def _weights(w: PackedWeight) -> tuple[Sequence[int], int, int, int, int, int]:
     data = w.data.data_ptr()
-    tamed = data + w.tamed_offset if w.tamed_offset else 0
-    return w.layout, data, tamed, w.scales.data_ptr(), w.bias.data_ptr(), w.sums.data_ptr()
+    split = data + w.split_offset if w.split_offset else 0
+    return w.layout, data, split, w.scales.data_ptr(), w.bias.data_ptr(), w.sums.data_ptr()
 
 
 def _window(
@@ -69,9 +69,9 @@ def pack(codes: Tensor, geometry: Geometry) -> Tensor:
     layout = native_layout(tuple(codes.shape), geometry)
     source = codes.movedim(1, -1).contiguous()
     plain = _native.packed_bytes(layout)
-    tamed = _native.tamed_bytes(layout) if _native.wants_tamed() else 0
-    data = codes.new_empty(plain + tamed)
-    if tamed and not _native.pack_tamed(layout, source.data_ptr(), data.data_ptr() + plain):
+    split = _native.split_bytes(layout) if _native.wants_split() else 0
+    data = codes.new_empty(plain + split)
+    if split and not _native.pack_split(layout, source.data_ptr(), data.data_ptr() + plain):
         data = codes.new_empty(plain)
     _native.pack(layout, source.data_ptr(), data.data_ptr())
     return data

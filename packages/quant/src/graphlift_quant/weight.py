@@ -4,7 +4,7 @@ The kernels trust these sizes, so construction checks them all, whoever supplied
 """
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 
 import torch
 
@@ -48,18 +48,18 @@ class PackedWeight:
     shape: tuple[int, ...]
     geometry: Geometry
     layout: tuple[int, ...] = field(init=False)
-    tamed_offset: int = field(init=False)  # of the second copy that AVX2 kernels read, or 0 if there is none
+    split_offset: int = field(init=False)  # of the second copy that AVX2 kernels read, or 0 if there is none
 
     def __post_init__(self) -> None:
         check_weight_shape(self.shape, self.geometry)
         object.__setattr__(self, "layout", native_layout(self.shape, self.geometry))
         outputs, inputs, *taps = self.shape
-        object.__setattr__(self, "tamed_offset", 0)
+        object.__setattr__(self, "split_offset", 0)
         if self.data.is_cpu:
             size = _native.packed_bytes(self.layout)
             if self.data.numel() > size:
-                object.__setattr__(self, "tamed_offset", size)
-                size += _native.tamed_bytes(self.layout)
+                object.__setattr__(self, "split_offset", size)
+                size += _native.split_bytes(self.layout)
         else:
             size = outputs * cudnn_depth(inputs) * math.prod(taps)
         for name, tensor, dtype, length in (
@@ -74,6 +74,11 @@ class PackedWeight:
                     f"not a packed weight of shape {list(self.shape)}: its {name} should be {length} "
                     f"contiguous {dtype} values on {self.data.device}; use pack_linear or pack_conv2d"
                 )
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        """Only the arguments are taken from a pickle. The rest is derived, and they are checked, again."""
+        vars(self).update({each.name: state[each.name] for each in fields(self) if each.init})
+        self.__post_init__()
 
     def __repr__(self) -> str:
         return f"PackedWeight(shape={list(self.shape)}, device={self.data.device})"

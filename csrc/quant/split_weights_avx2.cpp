@@ -1,10 +1,10 @@
-// Products with tamed weights. In the dense part a vector spans columns, and in the excess it spans rows.
+// Products with split weights. In the dense part a vector spans columns, and in the excess it spans rows.
 #if defined(__x86_64__)
 #include <immintrin.h>
 
 #include <cstring>
 
-#include "tamed.h"
+#include "split_weights.h"
 
 #if defined(__clang__)
 #pragma clang attribute push(__attribute__((target("avx2"))), apply_to = function)
@@ -80,7 +80,7 @@ void arrange(const uint8_t* const* rows, const std::vector<int64_t>& segments, i
   transpose_inputs(group);
 }
 
-QUANT_INLINE const StepInput* step_inputs(const TamedPanel& panel, int64_t depth, int column) {
+QUANT_INLINE const StepInput* step_inputs(const SplitPanel& panel, int64_t depth, int column) {
   const auto* first = reinterpret_cast<const StepInput*>(panel.dense + panel.width * depth);
   return first + column / kColumnQuantum * (depth / kStepBytes);
 }
@@ -89,7 +89,7 @@ using ColumnSums = int32_t[kPanelColumns][kGroupRows];
 
 // Fills the first 8 * kVectors rows.
 template <int kVectors>
-void sum_excess(const RowGroup group, const TamedPanel panel, ColumnSums& sums) {
+void sum_excess(const RowGroup group, const SplitPanel panel, ColumnSums& sums) {
   for (int column = 0; column < panel.width; ++column) {
     const __m256i start = _mm256_set1_epi32(panel.start[column]);
     QUANT_UNROLL for (int v = 0; v < kVectors; ++v) store(&sums[column][8 * v], start);
@@ -184,7 +184,7 @@ QUANT_INLINE void add_dense(const uint8_t* x, int64_t depth, const int8_t* dense
   }
 }
 
-void sum(const RowGroup& group, const TamedPanel& panel, PanelRow* sums) {
+void sum(const RowGroup& group, const SplitPanel& panel, PanelRow* sums) {
   static constexpr decltype(&sum_excess<1>) kByVectors[] = {sum_excess<1>, sum_excess<2>, sum_excess<3>, sum_excess<4>};
   const int rows = group.row_count;
   const int64_t depth = group.depth;
@@ -210,7 +210,7 @@ void sum(const RowGroup& group, const TamedPanel& panel, PanelRow* sums) {
 
 }  // namespace
 
-const TamedKernels kAvx2Tamed = {arrange, sum};
+const SplitKernels kAvx2Split = {arrange, sum};
 
 }  // namespace quant
 

@@ -1,4 +1,4 @@
-#include "tamed.h"
+#include "split_weights.h"
 
 #include <cstring>
 
@@ -31,7 +31,7 @@ struct Step {
   }
 };
 
-std::vector<Step> read_steps(const TamedLayout& layout, const int8_t* weight, int columns) {
+std::vector<Step> read_steps(const SplitLayout& layout, const int8_t* weight, int columns) {
   std::vector<Step> steps(layout.depth() / kStepBytes);
   const int64_t inputs = layout.inputs();
   int64_t first = 0;
@@ -100,7 +100,7 @@ int8_t* append(int8_t* to, const Value& value) {
   return to + sizeof value;
 }
 
-bool pack_panel(const TamedLayout& layout, const Panel& panel, const int8_t* weight, int8_t* dense) {
+bool pack_panel(const SplitLayout& layout, const Panel& panel, const int8_t* weight, int8_t* dense) {
   PanelExcess excess;
   int8_t* after = dense + panel.width * layout.depth();
   for (int first = 0; first < panel.width; first += kColumnQuantum) {
@@ -121,7 +121,7 @@ bool pack_panel(const TamedLayout& layout, const Panel& panel, const int8_t* wei
 
 }  // namespace
 
-bool pack_tamed(const TamedLayout& layout, const int8_t* weight, int8_t* packed) {
+bool pack_split(const SplitLayout& layout, const int8_t* weight, int8_t* packed) {
   std::fill_n(packed, layout.packed_bytes(), 0);
   for (int64_t index = 0; index < layout.plain.panel_count(); ++index) {
     const Panel panel = layout.plain.panel(index);

@@ -27,7 +27,7 @@ using ExcessCount = uint32_t;
 
 // A panel is its dense part as [16 columns][step][column][4 input bytes]; the StepInput at which each of those steps
 // starts, since they are reordered to leave less excess; an ExcessCount; and a fixed room for that many entries.
-struct TamedLayout {
+struct SplitLayout {
   static constexpr int64_t kDeepest = 65536 / Excess::kUnitsPerInput;
 
   WeightLayout plain;
@@ -48,12 +48,12 @@ struct TamedLayout {
 };
 
 // `weight` is as for `pack`. Returns false if its excess does not fit, as that of uniformly random codes does not.
-bool pack_tamed(const TamedLayout&, const int8_t* weight, int8_t* packed);
+bool pack_split(const SplitLayout&, const int8_t* weight, int8_t* packed);
 
 // Up to kGroupRows input rows, laid out for both parts of the weight.
 struct RowGroup {
   // Of each buffer. No index in a packed weight, however corrupt, reaches past it.
-  static constexpr int64_t kBytes = kGroupRows * TamedLayout::kDeepest + 65536;
+  static constexpr int64_t kBytes = kGroupRows * SplitLayout::kDeepest + 65536;
 
   int row_count;
   int64_t depth;
@@ -61,7 +61,7 @@ struct RowGroup {
   uint8_t* by_input;  // [input][kGroupRows]
 };
 
-struct TamedPanel {
+struct SplitPanel {
   const int8_t* dense;
   int width;
   int64_t excess_room;   // in entries
@@ -69,14 +69,14 @@ struct TamedPanel {
   const int8_t* next;    // the panel to prefetch
 };
 
-struct TamedKernels {
+struct SplitKernels {
   void (*arrange)(const uint8_t* const* rows, const std::vector<int64_t>& segments, int64_t segment_bytes,
                   const RowGroup&);
-  void (*sum)(const RowGroup&, const TamedPanel&, PanelRow* sums);
+  void (*sum)(const RowGroup&, const SplitPanel&, PanelRow* sums);
 };
 
 #if defined(__x86_64__)
-extern const TamedKernels kAvx2Tamed;
+extern const SplitKernels kAvx2Split;
 #endif
 
 }  // namespace quant
