@@ -16,8 +16,8 @@ import nox
 
 sys.path.insert(0, str(Path(__file__).resolve().parent / "packages/_tooling"))
 
-from automation import environments, installs, staging
-from automation.layers import LAYERS, ROOT, TORCH_FREE
+from automation import environments, installs
+from automation.layers import LAYERS, ROOT, TOOLING, TOP, TORCH_FREE
 from automation.request import Request
 
 nox.options.default_venv_backend = "none"  # one environment, with one copy of torch, serves most sessions
@@ -47,7 +47,7 @@ def typecheck(session: nox.Session) -> None:
     python = request.python()
     packages = [f"--package={layer.module}" for layer in request.layers]
     if request.everything:
-        packages += ["--package=automation", "--module=noxfile", "--module=_backend"]
+        packages += ["--package=automation", "--module=noxfile", "--module=_backend", "--module=build_native"]
     request.run(python, "-m", "mypy", *packages, *request.arguments)
     if extensions := [f"{layer.module}._native" for layer in request.layers if layer.is_native]:
         request.run(python, "-m", "mypy.stubtest", "--mypy-config-file=pyproject.toml", *extensions)
@@ -57,10 +57,7 @@ def typecheck(session: nox.Session) -> None:
 def tests(session: nox.Session) -> None:
     """Run the tests that need no GPU and no download. `-- -m pretrained` or `-- -m slow` runs others."""
     request = Request.of(session)
-    paths = ["tests"] if request.everything else request.folders("tests")
-    if not paths:
-        session.error("These layers have no folder under tests/")
-    request.run(request.python(), *PYTEST_IN_PARALLEL, *paths, *request.arguments)
+    _run_tests(request, request.python())
 
 
 @nox.session(name="tests-pythons")
@@ -77,9 +74,15 @@ def tests_pythons(session: nox.Session, version: str) -> None:
 def tests_newest(session: nox.Session) -> None:
     """Run the whole suite on the newest Python, with conda-forge's torch."""
     request = Request.of(session)
-    paths = ["tests"] if request.everything else request.folders("tests")
-    python = environments.conda_torch(session, PYTHONS[-1])
-    request.run(python, *PYTEST_IN_PARALLEL, *paths, *request.arguments)
+    _run_tests(request, environments.conda_torch(session, PYTHONS[-1]))
+
+
+@nox.session(name="tests-oldest")
+def tests_oldest(session: nox.Session) -> None:
+    """Run the whole suite on the oldest Python and the oldest torch that the projects admit."""
+    request = Request.of(session)
+    floor = TOP.pyproject["tool"]["poetry"]["dependencies"]["torch"].removeprefix(">=")
+    _run_tests(request, environments.conda_torch(session, PYTHONS[0], floor))
 
 
 @nox.session(name="tests-gpu")
@@ -140,6 +143,14 @@ def bench(session: nox.Session) -> None:
 
 
 @nox.session
+def api(session: nox.Session) -> None:
+    """Write docs/api.md from the docstrings."""
+    request = Request.of(session, ())
+    with session.chdir(TOOLING):
+        request.run(request.python(), "-m", "automation.reference")
+
+
+@nox.session
 def build(session: nox.Session) -> None:
     """Put an sdist of each layer in dist/, and a wheel made from that sdist."""
     _build(Request.of(session))
@@ -160,6 +171,21 @@ def install(session: nox.Session) -> None:
                 installs.from_git(session, Path(scratch))
 
 
+@nox.session(name="install-quick")
+def install_quick(session: nox.Session) -> None:
+    """Build the wheels and use them outside the checkout, with the tools and the torch already installed."""
+    python = Request.of(session, ()).python(builds=False)
+    with tempfile.TemporaryDirectory() as scratch, session.chdir(scratch):
+        for layer in LAYERS:
+            installs.build(session, python, layer, Path(scratch, "dist"), "--no-isolation")
+        installs.beside_torch(session, python, Path(scratch, "dist"), Path(scratch, "environment"))
+
+
+def _run_tests(request: Request, python: Path) -> None:
+    paths = ["tests"] if request.everything else request.folders("tests")
+    request.run(python, *PYTEST_IN_PARALLEL, *paths, *request.arguments)
+
+
 def _run_script(session: nox.Session, script: Path) -> None:
     request = Request.of(session, ())
     request.run(request.python(script.with_name("requirements.txt")), script, *request.arguments)
@@ -172,6 +198,4 @@ def _build(request: Request) -> None:
     if request.everything:
         shutil.rmtree(ROOT / "dist", ignore_errors=True)
     for layer in request.layers:
-        with tempfile.TemporaryDirectory() as project:
-            staging.stage(layer, Path(project))
-            session.run(python, "-m", "build", f"--outdir={ROOT / 'dist'}", project, silent=True)
+        installs.build(session, python, layer, ROOT / "dist")

@@ -1,7 +1,6 @@
 """The projects agree with each other and with their source. `nox -s install` tries them for real."""
 
 import re
-import subprocess
 import sys
 import tomllib
 
@@ -78,11 +77,10 @@ def test_a_project_with_siblings_or_cpp_has_the_shared_backend(layer):
         assert (layer.project / folder / "_backend.py").samefile(TOOLING / "_backend.py")
 
 
-def test_an_sdist_by_another_route_names_the_right_one(tmp_path):
-    command = [sys.executable, "-c", f"import _backend; _backend.build_sdist({str(tmp_path)!r})"]
-    result = subprocess.run(command, cwd=TOOLING, capture_output=True, text=True)
-    assert result.returncode == 1
-    assert "nox -s build" in result.stderr
+@each_layer
+def test_a_project_with_cpp_has_the_shared_build_script(layer):
+    assert layer.build_script.exists() == layer.is_native
+    assert not layer.is_native or layer.build_script.samefile(TOOLING / "build_native.py")
 
 
 @each_layer

@@ -48,9 +48,10 @@ def torch_free(session: nox.Session, version: str) -> Path:
     return python
 
 
-def conda_torch(session: nox.Session, version: str) -> Path:
-    """The given Python, with conda-forge's CPU build of torch."""
-    python = _conda(session, f"torch-{version}", f"python={version}", "pytorch-cpu", "pip")
+def conda_torch(session: nox.Session, version: str, torch: str | None = None) -> Path:
+    """The given Python, with conda-forge's CPU build of that release of torch, or else of the newest."""
+    name, package = f"python-{version}-torch-{torch or 'newest'}", f"pytorch-cpu={torch or '*'}"
+    python = _conda(session, name, f"python={version}", package, "pip")
     install(session, python, "tools", *_requirements(LAYERS, "native", "test", "models"))
     build_extensions(session, python, LAYERS)
     return python

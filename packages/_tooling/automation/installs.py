@@ -1,15 +1,41 @@
-"""Install as a user would: outside the checkout, each time into a new environment."""
+"""Build, and install as a user would: outside the checkout, each time into a new environment."""
 
 import re
 import subprocess
+import tempfile
 from pathlib import Path
 
 import nox
 
-from automation import snippets
+from automation import snippets, staging
 from automation.environments import CONSTRAINTS, virtual
 from automation.examples import EXAMPLES, imported_packages
-from automation.layers import ROOT, TOP, Layer
+from automation.layers import LAYERS, ROOT, TOP, Layer
+
+
+def build(session: nox.Session, python: Path, layer: Layer, dist: Path, *options: str) -> None:
+    """Put the layer's sdist in `dist`, and a wheel made from that sdist."""
+    with tempfile.TemporaryDirectory() as project:
+        staging.stage(layer, Path(project))
+        session.run(python, "-m", "build", *options, f"--outdir={dist}", project, silent=True)
+
+
+def beside_torch(session: nox.Session, host: Path, dist: Path, home: Path) -> None:
+    """Install the wheels into a new environment that borrows the other libraries of `host`, and use them."""
+    python, alone = home / "bin/python", {"PYTHONPATH": None}
+    pip = (host, "-m", "pip", f"--python={python}", "install", "--no-index")
+    session.run(host, "-m", "venv", "--without-pip", home)
+    session.run(*pip, "--no-deps", *dist.glob("*.whl"), env=alone, silent=True)
+    # Python does not read the .pth files of a folder that is added so: the editable layers stay out of reach.
+    query = "import pathlib, torch; print(pathlib.Path(torch.__file__).parents[1])"
+    (packages,) = home.glob("lib/*/site-packages")
+    (packages / "host.pth").write_bytes(subprocess.check_output([host, "-c", query]))
+    session.run(*pip, TOP.pin, env=alone, silent=True)  # Fails unless every requirement is now met.
+    session.run(python.with_name("graphlift"), "demo", "--backend=eager", env=alone)
+    for layer in LAYERS:
+        if not layer.is_top and not layer.requirements:
+            session.run(python, "-I", snippets.__file__, layer.project / "README.md")
+    session.run(python, "-I", "-c", "import graphlift_quant; print(graphlift_quant.cpu_kernels())")
 
 
 def from_wheels(session: nox.Session, layer: Layer, scratch: Path) -> None:
