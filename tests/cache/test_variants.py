@@ -37,6 +37,6 @@ def test_a_sweep_over_one_setting_is_told_apart_by_that_setting(monkeypatch):
 
 def test_variants_that_differ_in_a_new_place_are_soon_given_up(monkeypatch):
     monkeypatch.setattr(store, "_MOST_WASTED_BYTES", 0)
-    monkeypatch.setattr(entries.screens, "contested", lambda guards, disputes: ())
+    monkeypatch.setattr(entries.prefilter, "contested", lambda guards, disputes: ())
     fill([{name: 2} for name in "abcdefg"])
     assert captures_and_full_reads({"h": 2}) == (1, 3)

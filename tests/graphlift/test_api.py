@@ -10,7 +10,7 @@ import torch
 
 import graphlift
 from compiled import Counting, check
-from graphlift.tensors.recorder import Recorder
+from graphlift.tracing.recorder import Recorder
 from graphlift_interpreter import capturer
 
 X = torch.arange(4.0)

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from backend_graphs import compile_graph, emit, graph_of, varying
-from graphlift.backends import accepts_varying_float, lookup_backend
-from graphlift.backends.floats import tensorify_floats
+from graphlift.backends import lookup_backend
+from graphlift.backends.floats import accepts_varying_float, tensorify_floats
 
 X, Y, MASK, F = "x", "y", "mask", "f"
 ARITHMETIC = ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow"]

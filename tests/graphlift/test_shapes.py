@@ -10,7 +10,7 @@ from torch.nn import functional
 
 import graphlift
 from compiled import Counting, check
-from graphlift_interpreter.points import ENTRY_LIMIT
+from graphlift_interpreter.runtime.points import ENTRY_LIMIT
 
 BACKENDS = pytest.mark.parametrize("backend", ["eager", "aot_eager"])
 

@@ -14,8 +14,8 @@ from torch import nn
 import graphlift
 from compiled import Counting
 from graphlift.compat.fakes import WatchedMode
-from graphlift.tensors.recorder import Recorder
-from graphlift_interpreter.machine import Machine
+from graphlift.tracing.recorder import Recorder
+from graphlift_interpreter.tracing.machine import Machine
 
 
 def network():

@@ -3,7 +3,7 @@
 import pytest
 
 from exactness import assert_exact
-from graphlift_interpreter.machine import Machine
+from graphlift_interpreter.tracing.machine import Machine
 from programs import PROGRAMS
 
 _QUICK_SAMPLE = 40

@@ -6,8 +6,9 @@ import sys
 import pytest
 
 from exactness import assert_exact, attempt
-from graphlift_interpreter import Capturer, GraphBreakError, history_of, machine
-from graphlift_variables.errors import UNROLL_LIMIT
+from graphlift_interpreter import Capturer, GraphBreakError, history_of
+from graphlift_interpreter.tracing import machine
+from graphlift_variables.core.breaks import UNROLL_LIMIT
 
 
 def descend(depth, log):

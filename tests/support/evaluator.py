@@ -11,7 +11,7 @@ import sys
 import types
 
 from graphlift_interpreter.bytecode import Op, decode, live_slots, resume, resume_generator
-from graphlift_variables.primitives import UNBOUND
+from graphlift_variables.polyfills.primitives import UNBOUND
 
 set_handled = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("PyErr_SetHandledException", ctypes.pythonapi))
 

@@ -10,7 +10,7 @@ import weakref
 import pytest
 
 from graphlift_interpreter.bytecode import Op, call_site, decode, resume, resume_generator
-from graphlift_variables.primitives import UNBOUND
+from graphlift_variables.polyfills.primitives import UNBOUND
 
 
 class Value:

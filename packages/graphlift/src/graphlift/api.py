@@ -15,12 +15,14 @@ import torch
 
 from graphlift import twin
 from graphlift.backends import Backend, resolve_backend
+from graphlift.backends.compilations import Compilations
+from graphlift.backends.registry import compiler_for
 from graphlift.cache import store_for
 from graphlift.compat import markers
-from graphlift.tensors import TorchDomain
-from graphlift.tensors.compiling import Compiler
-from graphlift_interpreter import Capturer, directives
-from graphlift_interpreter.points import Cache
+from graphlift.domain import TorchDomain
+from graphlift_interpreter import Capturer
+from graphlift_interpreter import disable as disable_function
+from graphlift_interpreter.extend import Cache
 
 Target = TypeVar("Target", bound=Callable[..., Any])
 _caches: weakref.WeakSet[Cache] = weakref.WeakSet()
@@ -43,9 +45,9 @@ class Recipe:
 
     def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
         strict = os.environ.get("GRAPHLIFT_STRICT") == "1"
-        backend = resolve_backend(self.backend, self.mode, self.options)
-        domain = TorchDomain(Compiler(backend, strict=strict or self.fullgraph), self.dynamic)
-        store = store_for(domain.compiler, self.backend, self.mode, self.options)
+        compiler = compiler_for(self.backend, self.mode, self.options)
+        domain = TorchDomain(Compilations(compiler, strict=strict or self.fullgraph), self.dynamic)
+        store = store_for(domain.compilations, self.backend, self.mode, self.options)
         capturer = Capturer(
             domain, fullgraph=self.fullgraph, dynamic=self.dynamic, strict=strict, store=store
         )
@@ -135,7 +137,7 @@ def disable(fn: Any = None, recursive: bool = True) -> Any:
     """
     if fn is None:
         return functools.partial(disable, recursive=recursive)
-    wrap = functools.partial(directives.disable, recursive=recursive)
+    wrap = functools.partial(disable_function, recursive=recursive)
     return twin.twin_of(fn, wrap) if isinstance(fn, torch.nn.Module) else wrap(fn)
 
 
@@ -148,11 +150,17 @@ def caches_of(compiled: object) -> list[Cache]:
     return found  # type: ignore[return-value]
 
 
+def compilations_of(cache: Cache) -> Compilations:
+    domain = cache.settings.domain
+    assert isinstance(domain, TorchDomain)
+    return domain.compilations
+
+
 def reset() -> None:
     """Forget everything that has been captured in this process."""
     for cache in list(_caches):
         cache.clear()
-        cache.settings.domain.compiler.clear()  # type: ignore[attr-defined]
+        compilations_of(cache).clear()
 
 
 def mark_dynamic(tensor: torch.Tensor, dim: int | list[int] | tuple[int, ...]) -> None:

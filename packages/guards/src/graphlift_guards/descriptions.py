@@ -1,7 +1,7 @@
 """Words for what a guard requires."""
 
 from graphlift_guards import guards
-from graphlift_guards.failures import condition_text, short_text
+from graphlift_guards.texts import condition_text, short_text
 
 
 def describe(guard: guards.Guard) -> str:

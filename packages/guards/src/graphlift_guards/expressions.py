@@ -61,13 +61,19 @@ def _check_form(term: object) -> None:
         raise ValueError(f"the operation {term[0]!r} cannot take {len(term) - 1} operands")
 
 
+def _check_leaves(terms: list[Any]) -> None:
+    for term in terms:
+        if type(term) is not tuple and not isinstance(term, Source) and not _is_number(term):
+            _check_form(term)
+
+
 def terms_of(expression: Expression) -> list[Any]:
     """Every distinct term, operands before their operation. Not recursive: loops build deep expressions."""
     done: dict[int, object] = {}
     pending: list[Any] = [expression]
     while pending:
         term = pending[-1]
-        if id(term) not in done and not isinstance(term, Source) and not _is_number(term):
+        if id(term) not in done and type(term) is tuple:
             _check_form(term)
             waiting = [operand for operand in term[:0:-1] if id(operand) not in done]
             if waiting:
@@ -77,9 +83,31 @@ def terms_of(expression: Expression) -> list[Any]:
     return list(done.values())
 
 
+def fold_expression(
+    expression: Expression, leaf: Callable[[Any], Any], apply: Callable[..., Any] | None = None
+) -> Any:
+    """`leaf(term)` for each term that is neither a number nor an operation, and `apply(name, *operands)`."""
+    if type(expression) is not tuple:
+        return expression if _is_number(expression) else leaf(expression)
+    done: dict[int, Any] = {}
+    for term in terms_of(expression):
+        if type(term) is tuple:
+            operands = [done[id(operand)] for operand in term[1:]]
+            done[id(term)] = apply(term[0], *operands) if apply else OPERATIONS[term[0]](*operands)
+        else:
+            done[id(term)] = term if _is_number(term) else leaf(term)
+    return done[id(expression)]
+
+
+def leaves_of(expression: Expression) -> list[Any]:
+    """Its sources, each once."""
+    return [term for term in terms_of(expression) if type(term) is not tuple and not _is_number(term)]
+
+
 def lower(expression: Expression) -> list[object]:
     """The terms for the native check, each operation as `(function, *positions of its operands)`."""
     terms = terms_of(expression)
+    _check_leaves(terms)
     position = {id(term): index for index, term in enumerate(terms)}
     return [
         (OPERATIONS[term[0]], *[position[id(operand)] for operand in term[1:]])
@@ -91,16 +119,17 @@ def lower(expression: Expression) -> list[object]:
 
 def render_expression(expression: Expression, name_of: Callable[[Source], str]) -> str:
     """Python source for `expression`. It needs only builtins, `math`, and the names that `name_of` gives."""
-    texts: dict[int, str] = {}
-    for term in terms_of(expression):
-        if isinstance(term, Source):
-            texts[id(term)] = name_of(term)
-        elif type(term) is tuple:
-            operands = [texts[id(operand)] for operand in term[1:]]
-            texts[id(term)] = _TABLE[term[0]].template.format(*operands, all=", ".join(operands))
-        else:
-            texts[id(term)] = _literal(term)
-    return texts[id(expression)]
+    _check_leaves(terms_of(expression))
+
+    def spell(name: str, *operands: Any) -> str:
+        texts = [*map(_text, operands)]
+        return _TABLE[name].template.format(*texts, all=", ".join(texts))
+
+    return _text(fold_expression(expression, name_of, spell))
+
+
+def _text(term: Any) -> str:
+    return term if type(term) is str else _literal(term)
 
 
 def _literal(number: float) -> str:

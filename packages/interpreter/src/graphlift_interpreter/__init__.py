@@ -1,9 +1,9 @@
 """Captures Python functions as guarded segments. An array library plugs in through `Domain`."""
 
 from graphlift_interpreter.capturer import Capturer, history_of
-from graphlift_interpreter.directives import disable, graph_break, is_compiling
+from graphlift_interpreter.diagnostics.events import GraphBreakError
 from graphlift_interpreter.domain import Domain, Recorder
-from graphlift_interpreter.history import GraphBreakError
+from graphlift_interpreter.rules.directives import disable, graph_break, is_compiling
 
 __all__ = [
     "Capturer",

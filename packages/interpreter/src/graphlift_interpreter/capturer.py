@@ -11,14 +11,14 @@ from typing import Any
 
 from graphlift_guards import Entry
 from graphlift_interpreter.bytecode import SUPPORTED
+from graphlift_interpreter.diagnostics.events import History
 from graphlift_interpreter.domain import Domain
-from graphlift_interpreter.exits import proceed
-from graphlift_interpreter.history import History
-from graphlift_interpreter.points import Cache, Settings, Store
 from graphlift_interpreter.rulebook import RULES
-from graphlift_variables import Call, Instance, Tracer, Variable
-from graphlift_variables.base import NONE, Outcome
-from graphlift_variables.instances import Method
+from graphlift_interpreter.runtime.points import Cache, Settings, Store
+from graphlift_interpreter.runtime.trampoline import proceed
+from graphlift_interpreter.segments.growth import Tracing
+from graphlift_variables import Call, Instance, Outcome, Tracer, Variable
+from graphlift_variables.extend import NONE, Method
 
 
 class Compiled(Entry):
@@ -78,7 +78,9 @@ class Capturer:
                 f"graphlift does not support Python {version}, so it runs eagerly", RuntimeWarning, 2
             )
             return function
-        cache = Cache(self._settings, getattr(function, "__qualname__", type(function).__qualname__))
+        cache = Cache(
+            self._settings, getattr(function, "__qualname__", type(function).__qualname__), Tracing()
+        )
         compiled = Compiled(function, cache.entry.dispatcher, proceed)
         compiled.__qualname__ = cache.name
         functools.update_wrapper(

@@ -30,6 +30,26 @@ class Recorder(Protocol):
         """Whatever conditions it has not already given to the tracer."""
 
 
+class GraphCall(Protocol):
+    """The graph of a segment, which the segment's text calls by `name`."""
+
+    @property
+    def name(self) -> str: ...
+
+    def bind(self, values: Sequence[object]) -> tuple[object, Sequence[Guard]]:
+        """What `name` stands for, and the conditions that this holds under, given the point's values.
+
+        It is called after tracing, and other threads may trace meanwhile.
+        """
+
+
+class GraphRecorder(Recorder):
+    """A recorder whose graph is compiled after tracing, so that other threads need not wait for that."""
+
+    graph_call: GraphCall | None = None
+    """Set by `finish`, whose lines call it."""
+
+
 class Domain:
     """Plain Python, with no arrays. A library subclasses this, and adds its rules to a copy of `rules`."""
 

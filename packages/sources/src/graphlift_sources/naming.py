@@ -5,18 +5,32 @@ from __future__ import annotations
 import builtins
 from collections.abc import Sequence
 from types import FunctionType
-from typing import TYPE_CHECKING
+from typing import Any, Protocol
 
 from graphlift_sources.reads import Missing
 from graphlift_sources.steps import show
 
-if TYPE_CHECKING:
-    from graphlift_sources.source import Source
-
 _MODULE_TABLES = ("_modules", "_parameters", "_buffers")
 
 
-def name_chain(chain: list[Source], values: Sequence[object]) -> str:
+class Link(Protocol):
+    """What naming needs of a source."""
+
+    kind: str
+    operand: Any
+    label: str | None
+
+    @property
+    def base(self) -> Link | None: ...
+
+    def get(self, parent: object) -> object: ...
+
+    def render(self, parent: str) -> str: ...
+
+    def chain(self) -> Sequence[Link]: ...
+
+
+def name_chain(chain: Sequence[Link], values: Sequence[object]) -> str:
     start = max((index for index, source in enumerate(chain) if source.label is not None), default=0)
     chain = chain[start:]
     names = [chain[0].label if chain[0].label is not None else chain[0].render("")]
@@ -27,7 +41,7 @@ def name_chain(chain: list[Source], values: Sequence[object]) -> str:
     return names[-1]
 
 
-def _as_written(steps: list[Source], names: list[str], values: Sequence[object]) -> str | None:
+def _as_written(steps: Sequence[Link], names: list[str], values: Sequence[object]) -> str | None:
     """The name of the last of `steps`, if they end in an idiom. `names[-n]` is the name n steps back."""
     last = steps[-1]
     kinds = [step.operand.__name__ if step.kind == "field" else step.kind for step in steps]
@@ -54,7 +68,7 @@ def _as_written(steps: list[Source], names: list[str], values: Sequence[object])
     return None
 
 
-def _is_namespace(source: Source | None) -> bool:
+def _is_namespace(source: Link | None) -> bool:
     """Whether it is a function's globals, or the builtins, held as a constant."""
     held = source.operand if source is not None and source.kind == "constant" else None
     return type(held) is dict and ("__builtins__" in held or held is vars(builtins))
@@ -64,7 +78,7 @@ def _is_module_table(key: object) -> bool:
     return type(key) is str and key in _MODULE_TABLES
 
 
-def _variable(table: Source, index: int, values: Sequence[object]) -> str:
+def _variable(table: Link, index: int, values: Sequence[object]) -> str:
     """`.name` for a function's closure cell or default, or `[index]` if the function is out of reach."""
     function: object = values
     try:

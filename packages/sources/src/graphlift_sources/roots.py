@@ -6,9 +6,9 @@ from types import CellType, ModuleType
 from typing import Any
 
 from graphlift_sources import reads
-from graphlift_sources.holding import Call, pin, token, unpin
 from graphlift_sources.source import Source
 from graphlift_sources.steps import show, show_call
+from graphlift_sources.weak import Call, pin, token, unpin
 
 
 class _Root(Source):

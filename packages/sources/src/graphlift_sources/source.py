@@ -11,10 +11,10 @@ from types import FunctionType, GetSetDescriptorType, MemberDescriptorType
 from typing import Any
 
 from graphlift_sources import reads
-from graphlift_sources.holding import Call
 from graphlift_sources.naming import name_chain
 from graphlift_sources.reads import Missing
 from graphlift_sources.steps import STEPS, show_call
+from graphlift_sources.weak import Call
 
 _DEFAULTS = FunctionType.__dict__["__defaults__"]
 _KEYWORD_DEFAULTS = FunctionType.__dict__["__kwdefaults__"]

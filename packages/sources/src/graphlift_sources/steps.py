@@ -5,9 +5,9 @@ from types import BuiltinFunctionType, FunctionType
 from typing import Any, NamedTuple
 
 from graphlift_sources import reads
-from graphlift_sources.holding import Call, Pin, token
 from graphlift_sources.reads import Missing
 from graphlift_sources.tensors import Reader, facts_of, unobserved
+from graphlift_sources.weak import Call, Pin, token
 
 
 class Step(NamedTuple):

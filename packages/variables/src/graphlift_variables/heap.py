@@ -10,19 +10,20 @@ import graphlift_sources as sources
 from graphlift_effects import Journal, Write
 from graphlift_guards import Absent, Distinct, Equals, Guard, Holds, Is, IsNot, Present, Same, TypeIs
 from graphlift_sources import Source
-from graphlift_variables.base import NONE, Constant, Lazy, Raised, Variable
-from graphlift_variables.classes import Class, is_fixed
-from graphlift_variables.errors import RAISES, UNMODELLED, Declined, Unsupported, check_size
-from graphlift_variables.exceptions import copy_error, new_error
-from graphlift_variables.instances import Instance
-from graphlift_variables.keys import is_simple
-from graphlift_variables.loading import is_pinned, trusted_function
-from graphlift_variables.mappings import Dict, new_dict
-from graphlift_variables.numbers import Number
-from graphlift_variables.primitives import MISSING, class_lookup
-from graphlift_variables.rulebook import MRO, Loader, Rules
-from graphlift_variables.sequences import has_own_constructor, new_list, new_slice, new_tuple
-from graphlift_variables.sets import new_set
+from graphlift_variables.core.breaks import RAISES, UNMODELLED, Declined, Unsupported, check_size
+from graphlift_variables.core.lazy import Lazy
+from graphlift_variables.core.rulebook import MRO, Loader, Rules
+from graphlift_variables.core.variable import NONE, Constant, Raised, Variable
+from graphlift_variables.polyfills.primitives import MISSING, class_lookup
+from graphlift_variables.semantics.loading import is_pinned, trusted_function
+from graphlift_variables.values.classes import Class, is_fixed
+from graphlift_variables.values.exceptions import copy_error, new_error
+from graphlift_variables.values.instances import Instance
+from graphlift_variables.values.keys import is_simple
+from graphlift_variables.values.mappings import Dict, new_dict
+from graphlift_variables.values.numbers import Number
+from graphlift_variables.values.sequences import has_own_constructor, new_list, new_slice, new_tuple
+from graphlift_variables.values.sets import new_set
 
 _UNKNOWN: Any = object()
 _PLAIN_ERRORS = (
@@ -41,7 +42,7 @@ class Heap:
     """The part of a tracer that needs no frames."""
 
     def __init__(self, rules: Rules) -> None:
-        self.rules = rules
+        self.rules: Rules = rules
         self.journal = Journal()
         self.steps = 0
         self.sealed_at = 0
@@ -55,7 +56,7 @@ class Heap:
         self.known: dict[int, Any] = {}
         """The variable of each real mutable object, by its id."""
         self._guards: list[Guard] = []
-        self.require: Callable[[Guard], None] = self._guards.append
+        self.require = self._guards.append  # type: ignore[method-assign]  # The hottest call of a trace.
         self._wrapped: dict[int, tuple[object, Variable]] = {}
         self._loaders: dict[int, tuple[type, Loader | None]] = {}
         self._lookups: dict[tuple[int, str], Variable | None] = {}
@@ -63,6 +64,9 @@ class Heap:
         self._changed_classes: set[int] = set()
         self._written: dict[int, Variable] = {}
         self._apart: dict[int, Variable] = {}
+
+    def require(self, guard: Guard, /) -> None:
+        self._guards.append(guard)
 
     def load(self, source: Source, value: object) -> Variable:
         return Lazy(self, source, value)

@@ -1,6 +1,6 @@
-"""Backends: what turns a captured graph into something to call."""
+"""What runs once for each graph: turning it into something to call."""
 
-from graphlift.backends.floats import accepts_varying_float
-from graphlift.backends.registry import Backend, lookup_backend, register_backend, resolve_backend
+from graphlift.backends.protocols import Backend
+from graphlift.backends.registry import lookup_backend, register_backend, resolve_backend
 
-__all__ = ["Backend", "accepts_varying_float", "lookup_backend", "register_backend", "resolve_backend"]
+__all__ = ["Backend", "lookup_backend", "register_backend", "resolve_backend"]

@@ -13,12 +13,11 @@ from torch import fx
 from graphlift.backends import float_rules, floats
 from graphlift.backends.ambient_modes import Compile, compile_in_ambient_mode
 from graphlift.backends.freezing import compile_frozen
+from graphlift.backends.plain import AS_IS
 from graphlift.backends.settings import inductor_config
 from graphlift.compat import compilers
 
 _Options = Mapping[str, Any] | None
-AS_IS = "graphlift_as_is"
-"""In the `meta` of a graph that a compiler would get wrong. A backend that runs it unchanged sets this."""
 
 
 def eager(

@@ -2,16 +2,14 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
-from torch import fx
-
 from graphlift.backends import builtin
+from graphlift.backends.plain import EagerCompiler, PlainCompiler
+from graphlift.backends.protocols import Backend, Compiler
 from graphlift.backends.settings import inductor_config, unknown_name
 from graphlift.compat import compilers
-
-Backend = Callable[[fx.GraphModule, Sequence[Any]], Callable[..., Any]]
 
 _BUILT_IN: dict[str, Backend] = {
     "eager": builtin.eager,
@@ -75,6 +73,14 @@ def resolve_backend(
     else:
         _check_takes(function, settings, backend)
     return functools.partial(function, **settings)
+
+
+def compiler_for(backend: str | Backend, mode: str | None, options: Mapping[str, Any] | None) -> Compiler:
+    """A backend may be a `Compiler` too. Any other is adapted."""
+    resolved = resolve_backend(backend, mode, options)
+    if getattr(resolved, "func", resolved) is builtin.eager:
+        return EagerCompiler()
+    return resolved if isinstance(resolved, Compiler) else PlainCompiler(resolved)
 
 
 def _check_takes(function: Backend, settings: dict[str, Any], backend: str | Backend) -> None:

@@ -4,30 +4,23 @@ from __future__ import annotations
 
 import abc
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-from graphlift.cache import screens, tables
+from graphlift.backends.compilations import Compilations
+from graphlift.backends.graph_call import TorchGraphCall
+from graphlift.cache import prefilter, tables
+from graphlift.cache.fingerprints import NotStorable
+from graphlift.cache.object_paths import ObjectPaths
 from graphlift.cache.pickling import GraphWriter, Mismatch, Reader, Writer
-from graphlift.cache.routes import Routes
-from graphlift.cache.traits import NotStorable
-from graphlift.tensors.orders import Order
-from graphlift.tensors.runner import Runner
 from graphlift_guards import Check, Equals, Guard, Holds, Is, TensorMatches
-from graphlift_interpreter.points import Point
-from graphlift_interpreter.segments import Segment
+from graphlift_interpreter.extend import Point, Segment
 from graphlift_sources import Probe, Source
 
 _COPIED = [
-    name for name in Segment.__dataclass_fields__ if name not in ("check", "namespace", "sites", "seconds")
+    name
+    for name in Segment.__dataclass_fields__
+    if name not in ("check", "graph", "sites", "seconds", "namespace")
 ]
-
-
-class Decoded(NamedTuple):
-    """A segment whose guards hold, but which still lacks the runner of its graph, if it has one."""
-
-    segment: Segment
-    order: Order | None = None
-    runner_name: str = ""
 
 
 def encode(point: Point, segment: Segment, causes: Sequence[Guard], disputes: Sequence[Source]) -> bytes:
@@ -37,21 +30,20 @@ def encode(point: Point, segment: Segment, causes: Sequence[Guard], disputes: Se
     # Once the cause of a break is edited away, the break must go too. Other shapes seldom remove one.
     causes = [guard for guard in causes if type(guard) is not TensorMatches and type(guard) is not Holds]
     conditions = [*guards, *causes]
-    routes = Routes(point.layout, conditions)
-    namespace, writer, graph = dict(segment.namespace), Writer(point, routes), None
-    names = {id(type(value)): name for name, value in namespace.items()}
-    if id(Order) in names:
-        order, runner_name = namespace.pop(names[id(Order)]), names[id(Runner)]
-        del namespace[runner_name]
-        graph_writer = GraphWriter(point, routes)
-        graph_writer.dump(order._replace(origins=()))
-        graph = runner_name, graph_writer.file.getvalue(), tuple(order.origins)
-    writer.dump(screens.contested(conditions, disputes))
-    writer.dump(screens.outermost(guards))
+    paths = ObjectPaths(point.layout, conditions)
+    writer, call, graph = Writer(point, paths), segment.graph, None
+    if isinstance(call, TorchGraphCall):
+        graph_writer = GraphWriter(point, paths)
+        graph_writer.dump(call.job)
+        graph = call.name, graph_writer.file.getvalue(), tuple(call.origins)
+    writer.dump(prefilter.contested(conditions, disputes))
+    writer.dump(prefilter.outermost(guards))
     writer.dump(point.layout)
     tables.dump_guards(writer, conditions)
     writer.dump((len(guards), segment.check.reads))
-    writer.dump((tuple((name, getattr(segment, name)) for name in _COPIED), tuple(namespace.items()), graph))
+    writer.dump(
+        (tuple((name, getattr(segment, name)) for name in _COPIED), tuple(segment.namespace.items()), graph)
+    )
     while True:
         links, writer.links = writer.links, []
         writer.dump(tuple((Equals if type(value) is tuple else Is)(way, value) for way, value in links))
@@ -69,7 +61,7 @@ def _require_portable(point: Point, segment: Segment, guards: Sequence[Any]) -> 
         raise NotStorable("it depends on everything that is registered with abstract base classes")
 
 
-def screen(payload: bytes, point: Point, values: Sequence[object]) -> Reader:
+def prefiltered(payload: bytes, point: Point, values: Sequence[object]) -> Reader:
     """The cheap half of reading. Like `decode`, it raises if the entry does not fit `values`."""
     reader = Reader(payload, point, values)
     for _ in range(2):
@@ -77,8 +69,8 @@ def screen(payload: bytes, point: Point, values: Sequence[object]) -> Reader:
     return reader
 
 
-def decode(reader: Reader, point: Point, values: Sequence[object]) -> Decoded:
-    """Raises `Mismatch`, or whatever following a route does."""
+def decode(reader: Reader, point: Point, values: Sequence[object], compilations: Compilations) -> Segment:
+    """Raises `Mismatch`, or whatever following a path does."""
     if reader.load() != point.layout:
         raise Mismatch("the frames are others")
     guards = tables.load_guards(reader)
@@ -90,10 +82,10 @@ def decode(reader: Reader, point: Point, values: Sequence[object]) -> Decoded:
         conditions += links
     _passing(Check(conditions), values)
     segment = Segment(namespace=dict(namespace), check=check, **dict(fields))
-    if graph is None:
-        return Decoded(segment)
-    runner_name, order, origins = graph
-    return Decoded(segment, Reader(order, point, values).load()._replace(origins=origins), runner_name)
+    if graph is not None:
+        name, job, origins = graph
+        segment.graph = TorchGraphCall(name, Reader(job, point, values).load(), origins, compilations)
+    return segment
 
 
 def _passing(check: Check, values: Any) -> Check:

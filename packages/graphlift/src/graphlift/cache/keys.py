@@ -1,4 +1,4 @@
-"""The name under which the segments of a point are filed. It covers all that neither guards nor traits do."""
+"""The name under which a point's segments are filed. It covers what guards and fingerprints do not."""
 
 from __future__ import annotations
 
@@ -14,13 +14,11 @@ from typing import Any
 import numpy
 import torch
 
-from graphlift import rules
-from graphlift.cache.traits import OWN_PACKAGES, class_name, code_digest, digest
+from graphlift.cache.fingerprints import OWN_PACKAGES, class_name, code_digest, digest
 from graphlift.compat import markers, names
-from graphlift_interpreter.layouts import ENTRY
-from graphlift_interpreter.points import Point
-from graphlift_sources.reads import instance_dict
-from graphlift_sources.steps import show
+from graphlift.rules import custom
+from graphlift_interpreter.extend import ENTRY, Point
+from graphlift_sources.extend import instance_dict, show
 
 _WIDEST = 32
 
@@ -69,7 +67,7 @@ def key_of(point: Point, values: Sequence[Any], recipe: str) -> str:
         function, args, kwargs = values
         values = [function, *args, *kwargs.values()]
     kinds = [list(_kind_of(value, is_entry=layout is ENTRY)) for value in values]
-    options = recipe, settings.fullgraph, settings.dynamic, rules.taught
+    options = recipe, settings.fullgraph, settings.dynamic, custom.taught
     return digest((_environment(), options, frames, layout.is_raising, kinds)).hex()
 
 

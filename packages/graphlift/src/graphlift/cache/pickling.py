@@ -1,4 +1,4 @@
-"""Pickles that copy only what is known to be plain data. All else is found again by a route, or refused."""
+"""Pickles that copy only what is known to be plain data. All else is found again by a path, or refused."""
 
 from __future__ import annotations
 
@@ -13,21 +13,22 @@ from typing import Any
 import numpy
 import torch
 
-from graphlift.cache.routes import Routes, frames_root, holder_of, is_own, modules_root
-from graphlift.cache.traits import OWN_PACKAGES, NotStorable, class_name, links_of, module_of, traits_of
+from graphlift.cache.fingerprints import (
+    OWN_PACKAGES,
+    NotStorable,
+    class_name,
+    fingerprint_of,
+    links_of,
+    module_of,
+)
+from graphlift.cache.object_paths import ObjectPaths, frames_root, holder_of, is_own, modules_root
 from graphlift.compat.overrides import DisableAll
-from graphlift.tensors.graph import Graph, Input, Node
-from graphlift.tensors.metadata import Meta
+from graphlift.ir.graph import Graph, Input, Node
+from graphlift.ir.metadata import Meta
 from graphlift_guards import Distinct, Guard, Is, IsNot, KeyOrder, TensorMatches
-from graphlift_interpreter.bytecode import Program, decode
-from graphlift_interpreter.exits import Go, Step
-from graphlift_interpreter.frames import BASE
-from graphlift_interpreter.history import Break
-from graphlift_interpreter.layouts import Globals
-from graphlift_interpreter.output.replay import Caller
-from graphlift_interpreter.points import Point
+from graphlift_interpreter.extend import BASE, Break, Caller, Globals, Go, Point, Program, Step, decode
 from graphlift_sources import Constant, Local, Probe, Source
-from graphlift_sources.steps import show
+from graphlift_sources.extend import show
 
 _Reducer = Callable[[Any], Any]
 _ATOMS = (types.NoneType, bool, int, float, bytes, tuple, types.EllipsisType, types.NotImplementedType)
@@ -88,10 +89,7 @@ def _numpy_scalar(kind: type, data: bytes) -> object:
 
 def _node(node: Node) -> Any:
     kind: type = type(node)
-    state = {name: getattr(node, name) for name in _slots(kind)}
-    if kind is Node and node.meta is not None and not node.meta.is_static:
-        state["meta"] = None  # It is in terms of the trace's symbols, and no backend is shown it.
-    return _new_node, (kind, *state.values())
+    return _new_node, (kind, *[getattr(node, name) for name in _slots(kind)])
 
 
 def _new_node(kind: type, *state: object) -> object:
@@ -140,8 +138,8 @@ class Writer(pickle.Pickler):
 
     reducers = _IN_SEGMENTS
 
-    def __init__(self, point: Point, routes: Routes) -> None:
-        self.file, self.routes = io.BytesIO(), routes
+    def __init__(self, point: Point, paths: ObjectPaths) -> None:
+        self.file, self.paths = io.BytesIO(), paths
         super().__init__(self.file, pickle.HIGHEST_PROTOCOL)
         self.links: list[tuple[Source, object]] = []
         """Those of the objects that were pinned so far."""
@@ -151,7 +149,7 @@ class Writer(pickle.Pickler):
         self._names: dict[int, tuple[object, Any]] = {}
         self._numbers: dict[int, int] = {}
         self._count = 0
-        self.number(_anchors(point, routes.modules, routes.frames))
+        self.number(_anchors(point, paths.modules, paths.frames))
 
     def number(self, values: Iterable[object]) -> None:
         """Give each of `values` by its position in the reader's `numbered`. The caller keeps them alive."""
@@ -198,15 +196,15 @@ class Writer(pickle.Pickler):
                 return None
         elif kind is frozenset and len(value) < 2:  # A larger one's copy might iterate in another order.
             return None
-        traits, route = traits_of(value, self._classes), self._route(value)
+        fingerprint, path = fingerprint_of(value, self._classes), self._path(value)
         self.links += links_of(value)
-        return route, traits
+        return path, fingerprint
 
-    def _route(self, value: Any) -> Source:
-        route = self.routes.to(value)
-        if route is None:
+    def _path(self, value: Any) -> Source:
+        path = self.paths.to(value)
+        if path is None:
             raise NotStorable(f"it holds {_describe(value)}, which another process could not recognise")
-        return route
+        return path
 
 
 class GraphWriter(Writer):
@@ -214,11 +212,11 @@ class GraphWriter(Writer):
 
     reducers = _IN_GRAPHS
 
-    def _route(self, value: Any) -> Source:
-        route = self.routes.in_library(value)
-        if route is None:
+    def _path(self, value: Any) -> Source:
+        path = self.paths.in_library(value)
+        if path is None:
             raise NotStorable(f"its graph uses {_describe(value)}, whose behaviour no guard covers")
-        return route
+        return path
 
 
 def _describe(value: object) -> str:
@@ -246,10 +244,10 @@ class Reader(pickle.Unpickler):
         if type(name) is int:
             return self.numbered[name]
         if id(name) not in self._found:
-            route, traits = name
-            value = route.fetch(self._values)
-            if id(value) in self._taken or traits_of(value, self._classes) != traits:
-                raise Mismatch(f"{route.name} is not what it was", holder_of(route))
+            path, fingerprint = name
+            value = path.fetch(self._values)
+            if id(value) in self._taken or fingerprint_of(value, self._classes) != fingerprint:
+                raise Mismatch(f"{path.name} is not what it was", holder_of(path))
             self._taken.add(id(value))
             self._found[id(name)] = value
         return self._found[id(name)]

@@ -8,20 +8,17 @@ import pickle
 import weakref
 from collections.abc import Mapping, Sequence
 
+from graphlift.backends.compilations import Compilations
 from graphlift.cache import entries, keys
 from graphlift.cache.directory import Directory, Entry, NotPrivate, is_enabled
+from graphlift.cache.fingerprints import NotStorable
 from graphlift.cache.pickling import Mismatch
-from graphlift.cache.traits import NotStorable
-from graphlift.compat import overrides
-from graphlift.tensors.compiling import Compiler
-from graphlift_guards import Check, Guard, Holds
-from graphlift_interpreter.layouts import ENTRY
-from graphlift_interpreter.points import ENTRY_LIMIT, RESUME_LIMIT, Point
-from graphlift_interpreter.segments import Segment
+from graphlift_guards import Guard
+from graphlift_interpreter.extend import ENTRY, ENTRY_LIMIT, RESUME_LIMIT, Point, Segment
 from graphlift_sources import Source
 
 _MOST_MISSES, _MOST_WASTED_BYTES = 3, 1 << 16
-"""Once this many entries, of this size in all, have failed behind their screens, it is time to trace."""
+"""Once this many entries, of this size in all, have failed behind their prefilters, it is time to trace."""
 _SIBLINGS = 3
 _log = logging.getLogger("graphlift.cache")
 _written: set[str] = set()
@@ -30,18 +27,18 @@ os.register_at_fork(after_in_child=_written.clear)
 
 
 def store_for(
-    compiler: Compiler, backend: object, mode: str | None, options: Mapping[str, object] | None
+    compilations: Compilations, backend: object, mode: str | None, options: Mapping[str, object] | None
 ) -> DiskStore | None:
     """None if the cache is turned off."""
     if not is_enabled():
         return None
-    recipe = f"{keys.recipe_of(backend, mode, options)} {compiler.runs_graphs_as_they_are}"
-    return DiskStore(Directory.from_environment(), compiler, recipe)
+    recipe = f"{keys.recipe_of(backend, mode, options)} {compilations.abilities}"
+    return DiskStore(Directory.from_environment(), compilations, recipe)
 
 
 class DiskStore:
-    def __init__(self, directory: Directory, compiler: Compiler, recipe: str) -> None:
-        self._directory, self._compiler, self._recipe = directory, compiler, recipe
+    def __init__(self, directory: Directory, compilations: Compilations, recipe: str) -> None:
+        self._directory, self._compilations, self._recipe = directory, compilations, recipe
         self._loaded: weakref.WeakKeyDictionary[Segment, str] = weakref.WeakKeyDictionary()
         self._disputes: list[Source | None] = []
         """Where the entries failed that the last `load` tried in vain."""
@@ -54,14 +51,13 @@ class DiskStore:
                 break
             try:
                 payload = self._directory.read(entry)
-                reader = entries.screen(payload, point, values)
+                reader = entries.prefiltered(payload, point, values)
                 wasted.append(len(payload))
-                decoded = entries.decode(reader, point, values)
+                segment = entries.decode(reader, point, values, self._compilations)
             except Exception as error:
                 self._disputes.append(error.source if isinstance(error, Mismatch) else None)
                 _log.debug("%s: %s does not fit: %s", point.cache.name, entry.path, error)
                 continue
-            segment = self._compiled(decoded, values)
             self._directory.note_use(entry)
             self._loaded[segment], self._disputes = entry.path, []
             point.cache.history.loads += 1
@@ -79,18 +75,6 @@ class DiskStore:
         tried = {self._loaded.get(segment) for segment in point.segments}
         fresh = [entry for entry in found if entry.path not in tried and entry.path not in _written]
         return [entry for entry in fresh if entry.rank >= _rank(point)]
-
-    def _compiled(self, decoded: entries.Decoded, values: Sequence[object]) -> Segment:
-        segment, order, runner_name = decoded
-        if order is not None:
-            with overrides.DisableAll():
-                inputs = order.inputs_for(values)
-            with overrides.modes_removed():
-                segment.namespace[runner_name], conditions = order.place(self._compiler, inputs)
-            if conditions:
-                check = segment.check
-                segment.check = Check([*check.guards, *map(Holds, conditions)], check.reads)
-        return segment
 
     def save(self, point: Point, values: Sequence[object], segment: Segment, causes: Sequence[Guard]) -> None:
         cache, disputes, self._disputes = point.cache, self._disputes, []

@@ -12,13 +12,14 @@ from typing import Any
 
 import torch
 
+from graphlift.api import compilations_of
+from graphlift.backends.plain import EagerCompiler
 from graphlift.cli import comparing, copies
 from graphlift.cli.comparing import Table
-from graphlift.report.collecting import compiler_of, runner_of, segments_of
+from graphlift.report.collecting import runner_of, segments_of
 from graphlift.report.text import counted
 from graphlift_interpreter import GraphBreakError
-from graphlift_interpreter.places import describe, with_caller
-from graphlift_interpreter.points import Cache
+from graphlift_interpreter.extend import Cache, describe, with_caller
 
 _CAPTURE = "Capture caused it: the call differs without the backend too."
 _BACKEND = "The backend caused it: without it, the same graphs match eager."
@@ -96,7 +97,7 @@ class Checker:
         self._runs_eagerly = way is Way.EAGERLY
         if way is Way.WITHOUT_BACKEND:
             for cache in self._caches:
-                compiler_of(cache).runs_graphs_as_they_are = True
+                compilations_of(cache).compiler = EagerCompiler()
                 for runner in filter(None, (runner_of(segment) for _, segment in segments_of(cache))):
                     runner.run_as_is()
         return comparing.portable(_table(*_outcome(call), inputs))

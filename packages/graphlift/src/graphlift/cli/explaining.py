@@ -14,7 +14,7 @@ from graphlift.cli import scripts
 from graphlift.cli.checking import Checker
 from graphlift.report import Report, page
 from graphlift.report.collecting import report_of
-from graphlift_interpreter.points import Cache
+from graphlift_interpreter.extend import Cache
 
 _NONE_COMPILED = "Nothing to explain: the script gave nothing to torch.compile or graphlift.compile."
 _NONE_RAN = "Nothing to explain: no compiled function ran."

@@ -13,28 +13,12 @@ import torch
 from torch._dispatch.python import enable_python_dispatcher
 from torch._subclasses import fake_tensor
 
+from graphlift.compat import facts
+
 NEEDS_DATA = (fake_tensor.DataDependentOutputException, fake_tensor.DynamicOutputShapeException)
 HAS_NO_FAKE = (fake_tensor.UnsupportedOperatorException, fake_tensor.UnsupportedFakeTensorException)
 FakeMode = fake_tensor.FakeTensorMode
 
-_INDEXES = (
-    "index",
-    "embedding",
-    "_embedding",
-    "gather",
-    "scatter",
-    "take",
-    "put",
-    "masked_scatter",
-    "one_hot",
-)
-"""On CUDA, a bad index is an assertion on the device, after which nothing runs there."""
-_CHECKS_DATA = (
-    *("nll_loss", "binary_cross_entropy", "multi_margin", "multilabel", "_ctc", "max_unpool", "searchsorted"),
-    *("multinomial", "bernoulli", "poisson", "_assert", "_linalg_check", "cholesky", "repeat_interleave"),
-    *("_linalg_svd", "_linalg_eig", "linalg_eig", "linalg_pinv", "linalg_lstsq", "histc", "histogram"),
-)
-_DIVISIONS = ("div", "floor_divide", "remainder", "fmod")
 _set_hooks_tracing = torch._C._autograd._saved_tensors_hooks_set_tracing
 """While this is on, the user's hooks for saved tensors are not called."""
 _running = threading.local()
@@ -61,7 +45,7 @@ class Conduct:
     is_fallible: bool = False
     """Whether some data would make it raise."""
     is_recoverable: bool = False
-    has_effect: bool = False
+    acts_outside: bool = False
     """Whether it acts on the world, so that it must run exactly once."""
 
 
@@ -115,16 +99,16 @@ def _note(conduct: Conduct, op: Any, args: Sequence[Any], kwargs: dict[str, Any]
         is_off = given.get("train") is False or ("attention" in name and not given.get("dropout_p"))
         conduct.is_random |= is_random and not is_off
     if op.namespace in ("aten", "prims"):
-        divides_ints = name.startswith(_DIVISIONS) and not any(map(_is_inexact, args))
+        divides_ints = name.startswith(facts.DIVISIONS) and not any(map(_is_inexact, args))
         has_deviations = name == "normal" and op._overloadname.partition("_")[2].startswith("Tensor")
-        indexes = name.startswith(_INDEXES)
-        conduct.is_recoverable |= divides_ints or has_deviations or name.startswith(_CHECKS_DATA)
+        indexes = name.startswith(facts.INDEXES)
+        conduct.is_recoverable |= divides_ints or has_deviations or name.startswith(facts.CHECK_DATA)
         conduct.is_recoverable |= indexes and not (args and getattr(args[0], "is_cuda", False))
         conduct.is_fallible |= indexes or conduct.is_recoverable
-        conduct.has_effect |= name == "_print"
+        conduct.acts_outside |= name == "_print"
     else:
         conduct.is_fallible = conduct.is_recoverable = True
-        conduct.has_effect |= "c10d" in op.namespace or not (schema.returns or schema.is_mutable)
+        conduct.acts_outside |= "c10d" in op.namespace or not (schema.returns or schema.is_mutable)
 
 
 def _is_inexact(value: object) -> bool:

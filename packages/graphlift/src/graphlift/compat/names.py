@@ -21,6 +21,8 @@ OPERATOR_HOLDERS = (type(torch.ops), _ops._OpNamespace)
 QUANTIZED_DTYPES = (torch.qint8, torch.quint8, torch.qint32, torch.quint4x2, torch.quint2x4)
 LEGACY_CLASSES: frozenset[Any] = frozenset(torch._tensor_classes)
 data_of: Callable[..., Any] = _C._autograd._get_data_attr
+write_count: Callable[[torch.Tensor], int] = vars(TensorBase)["_version"].__get__
+"""How often a tensor was changed in place. It raises for an inference tensor, which keeps no count."""
 scale_each: Callable[..., Any] = torch._foreach_mul
 
 set_grad_enabled = _C._set_grad_enabled
@@ -47,25 +49,19 @@ FALSE_OUTSIDE_FOREIGN_MODES = {
 
 SETTINGS = (torch.get_default_dtype, _C._get_deterministic_algorithms)
 """What every op depends on, besides the modes that a trace can switch."""
-_ATTENTION = (_C._get_flash_sdp_enabled, _C._get_math_sdp_enabled, _C._get_mem_efficient_sdp_enabled)
-_KERNELS = (_C._get_cudnn_enabled, _C._get_mkldnn_enabled)
-SETTINGS_BY_OP: dict[str, tuple[Callable[[], object], ...]] = {
-    **dict.fromkeys(
-        ("scaled_dot_product_attention", "multi_head_attention_forward"),
-        (*_ATTENTION, _C._get_cudnn_sdp_enabled),
-    ),
-    **{f"conv{kind}{rank}d": _KERNELS for kind in ("", "_transpose") for rank in (1, 2, 3)},
-    **dict.fromkeys(("convolution", "batch_norm", "lstm", "gru"), _KERNELS),
-}
-"""Flags that choose an op's kernel, and so the strides of its result."""
+ATTENTION_FLAGS = (
+    _C._get_flash_sdp_enabled,
+    _C._get_math_sdp_enabled,
+    _C._get_mem_efficient_sdp_enabled,
+    _C._get_cudnn_sdp_enabled,
+)
+KERNEL_FLAGS = (_C._get_cudnn_enabled, _C._get_mkldnn_enabled)
 HAS_CUDA = torch.backends.cuda.is_built()
-DEVICE_MOVES = ("to", "cuda", "type")
-"""These, like any op with a `device`, may take "cuda" to mean the current device."""
+
 STATE_QUERIES = (
     *SETTINGS,
-    *_ATTENTION,
-    *_KERNELS,
-    _C._get_cudnn_sdp_enabled,
+    *ATTENTION_FLAGS,
+    *KERNEL_FLAGS,
     _C._get_deterministic_algorithms_warn_only,
     _C._get_float32_matmul_precision,
     _C._get_cublas_allow_tf32,

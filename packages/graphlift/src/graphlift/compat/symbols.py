@@ -62,7 +62,7 @@ class Symbols:
         self._hints: dict[Any, int] = {}
         self._fixed: set[Any] = set()
 
-    def new(self, origin: Expression, hint: int, *, is_size: bool) -> torch.SymInt:
+    def new(self, origin: Any, hint: int, *, is_size: bool) -> torch.SymInt:
         """A size is taken to be positive. Rules that treat 1 apart add that condition themselves."""
         source, dynamic = Label(f"number_{len(self._origins)}"), symbolic_shapes.DimDynamic.DYNAMIC
         if is_size:

@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from graphlift_guards import _native
+from graphlift_guards.extend import _native
 from graphlift_sources import TensorFacts, register_tensor_type
 
 _log = logging.getLogger("graphlift.guards")

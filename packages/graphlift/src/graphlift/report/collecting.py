@@ -7,15 +7,13 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from graphlift.api import caches_of
-from graphlift.report.records import CountedBreak, CountedRecompile, Report
-from graphlift.report.text import split_cause
-from graphlift.tensors.compiling import Compiler
-from graphlift.tensors.runner import Runner
-from graphlift_interpreter.exits import Go, Step
-from graphlift_interpreter.history import Break
-from graphlift_interpreter.points import Cache, Point
-from graphlift_interpreter.segments import Segment
+from graphlift.api import caches_of, compilations_of
+from graphlift.backends.graph_call import TorchGraphCall
+from graphlift.ir.export import to_fx
+from graphlift.report.records import CountedBreak, CountedRecompile
+from graphlift.report.report import Report
+from graphlift.runtime.runner import Runner
+from graphlift_interpreter.extend import Break, Cache, Point, Segment, Step
 
 _DETAILS = 3
 
@@ -26,12 +24,13 @@ def explain(compiled: object) -> Report:
 
 
 def report_of(caches: Sequence[Cache]) -> Report:
-    histories, compilers = [cache.history for cache in caches], [*map(compiler_of, caches)]
+    histories, compilers = [cache.history for cache in caches], [*map(compilations_of, caches)]
+    notes = [each.notes() for compiler in compilers for each in compiler.executables]
     in_backend = sum(compiler.seconds for compiler in compilers)
     return Report(
         name=caches[0].name,
         calls=sum(cache.calls() for cache in caches),
-        graphs=[graph for compiler in compilers for graph in compiler.graphs],
+        graphs=[to_fx(job.graph) for compiler in compilers for job in compiler.jobs],
         breaks=_breaks(caches),
         recompiles=_recompiles(caches),
         captures=sum(history.captures for history in histories),
@@ -41,13 +40,11 @@ def report_of(caches: Sequence[Cache]) -> Report:
             *(warning for history in histories for warning in history.warnings),
             *(compiler.failure for compiler in compilers if compiler.failure),
         ],
+        eager_kernels=[*dict.fromkeys(why for each in notes for why in each.eager_kernels)],
+        shared_blocks=sum(each.shared_blocks for each in notes),
         capture_seconds=max(sum(history.seconds for history in histories) - in_backend, 0.0),
         backend_seconds=in_backend,
     )
-
-
-def compiler_of(cache: Cache) -> Compiler:
-    return cache.settings.domain.compiler  # type: ignore[attr-defined, no-any-return]
 
 
 def segments_of(cache: Cache) -> Iterator[tuple[Point, Segment]]:
@@ -57,7 +54,7 @@ def segments_of(cache: Cache) -> Iterator[tuple[Point, Segment]]:
 
 def runner_of(segment: Segment) -> Runner | None:
     """What runs its graph, if it has one."""
-    return next((value for value in segment.namespace.values() if type(value) is Runner), None)
+    return segment.graph.runner if isinstance(segment.graph, TorchGraphCall) else None
 
 
 def _breaks(caches: Sequence[Cache]) -> list[CountedBreak]:
@@ -95,10 +92,10 @@ def _joined(details: Sequence[str]) -> str:
 
 
 def _following(cache: Cache, segment: Segment) -> Point | None:
-    for value in segment.namespace.values():
-        if type(value) is Step or type(value) is Go:
-            return cache.points.get(value.layout.with_result() if type(value) is Step else value.layout)
-    return None
+    exit_ = segment.exit
+    if exit_ is None:
+        return None
+    return cache.points.get(exit_.layout.with_result() if type(exit_) is Step else exit_.layout)
 
 
 def _recompiles(caches: Sequence[Cache]) -> list[CountedRecompile]:
@@ -107,7 +104,7 @@ def _recompiles(caches: Sequence[Cache]) -> list[CountedRecompile]:
     for cache in caches:
         first_in_call: dict[object, str] = {}
         for each in cache.history.recompiles:
-            _, before, after = split_cause(each.cause)
+            before, after = each.change.expected, each.change.got
             key = first_in_call.setdefault((each.call, each.reason, before, after or each.cause), each.cause)
             known = merged.get(key) or CountedRecompile(**vars(replace(each, seconds=0.0)), count=0)
             merged[key] = replace(known, count=known.count + 1, seconds=known.seconds + each.seconds)

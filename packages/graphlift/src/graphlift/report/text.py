@@ -2,32 +2,33 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
-from graphlift_interpreter.places import describe
+from graphlift.report.records import CountedRecompile, Record
+from graphlift_interpreter.extend import describe
 from graphlift_variables import Reason
 
-if TYPE_CHECKING:
-    from graphlift.report.records import CountedRecompile, Report
-
-_CHANGE = re.compile(r"(.*?) (?:was|were) (.*), now (.*)", re.DOTALL)
 _LATER_VALUES = 3
 Finding = tuple[Reason, str]
 
 
-def render(report: Report) -> str:
+def render(report: Record) -> str:
     lines = [f"{report.name}: {summary(report)}"]
     for title, found in findings(report).items():
         lines += [f"{title}:", *_under_advice(found)] if found else []
     lines += [f"Ran eagerly: {warning}" for warning in report.warnings]
+    if report.shared_blocks:
+        lines.append(
+            f"Compiled once: {counted(report.shared_blocks, 'repeated block')} shared the code of another"
+        )
+    if report.eager_kernels:
+        lines.append(f"Eager kernels inside graphs: {'; '.join(report.eager_kernels)}")
     if report.not_stored:
         lines.append(f"Not kept in the disk cache: {'; '.join(report.not_stored)}")
     return "\n".join(lines)
 
 
-def summary(report: Report) -> str:
+def summary(report: Record) -> str:
     if not report.calls:
         return "has not run yet"
     loaded = f" and {report.loads} loaded from disk" if report.loads else ""
@@ -38,16 +39,16 @@ def summary(report: Report) -> str:
     )
 
 
-def size(report: Report) -> str:
+def size(report: Record) -> str:
     if not report.graphs:
         return "no graph"
     return f"{counted(len(report.graphs), 'graph')} with {counted(sum(report.operations), 'operation')}"
 
 
-def findings(report: Report) -> dict[str, list[Finding]]:
+def findings(report: Record) -> dict[str, list[Finding]]:
     by_subject: dict[object, list[CountedRecompile]] = {}
     for each in report.recompiles:
-        by_subject.setdefault((each.reason, split_cause(each.cause)[0]), []).append(each)
+        by_subject.setdefault((each.reason, _subject(each)), []).append(each)
     return {
         "Graph breaks (times passed, time to compile what follows)": [
             (each.reason, f"{each.headline} {_cost(each.count, each.seconds)}") for each in report.breaks
@@ -65,10 +66,9 @@ def by_reason(found: Sequence[Finding]) -> dict[Reason, list[str]]:
     return grouped
 
 
-def split_cause(cause: str) -> tuple[str, str, str]:
-    """What changed, from what and to what; the last two are empty if `cause` has another form."""
-    match = _CHANGE.fullmatch(cause)
-    return (match[1], match[2], match[3]) if match else (cause, "", "")
+def _subject(recompile: CountedRecompile) -> str:
+    change = recompile.change
+    return change.subject if change.expected and change.got else str(change)
 
 
 def counted(count: int, noun: str) -> str:
@@ -81,7 +81,7 @@ def duration(seconds: float) -> str:
 
 def _changes(changes: Sequence[CountedRecompile]) -> str:
     first, *later = changes
-    values = [split_cause(each.cause)[2] for each in later[:_LATER_VALUES]]
+    values = [each.change.got for each in later[:_LATER_VALUES]]
     values += ["..."] * (len(later) > _LATER_VALUES)
     then = f", then {', '.join(values)}" if values else ""
     cost = _cost(sum(each.count for each in changes), sum(each.seconds for each in changes))

@@ -1,5 +1,6 @@
 """All that depends on the version of CPython: decoding its bytecode, and continuing a frame natively."""
 
+from graphlift_interpreter.bytecode.base_frame import BASE, BASE_GLOBALS
 from graphlift_interpreter.bytecode.decoder import decode
 from graphlift_interpreter.bytecode.excerpts import excerpt
 from graphlift_interpreter.bytecode.flow import live_slots, loop_headers
@@ -9,6 +10,8 @@ from graphlift_interpreter.bytecode.resuming import resume, resume_generator, re
 from graphlift_interpreter.bytecode.stubs import call_site, past_site
 
 __all__ = [
+    "BASE",
+    "BASE_GLOBALS",
     "SUPPORTED",
     "Handler",
     "Instruction",

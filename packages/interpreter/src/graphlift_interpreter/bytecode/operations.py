@@ -10,9 +10,11 @@ import sys
 from types import CoroutineType, ModuleType
 from typing import Any
 
-from graphlift_variables.primitives import (
+from graphlift_variables.extend import (
     EXHAUSTED,
     MISSING,
+    SINCE_3_12,
+    SINCE_3_14,
     advance,
     class_lookup,
     is_subtype,
@@ -22,8 +24,6 @@ from graphlift_variables.primitives import (
 
 __graphlift_polyfill__ = True
 
-_SINCE_3_12 = sys.version_info >= (3, 12)
-_SINCE_3_14 = sys.version_info >= (3, 14)
 _NO_CONTEXT_MANAGER = "object does not support the context manager protocol"
 
 
@@ -65,7 +65,7 @@ def unpack(iterable: Any, count: int) -> tuple[Any, ...]:
     if advance(iterator) is EXHAUSTED:
         return tuple(items)
     cls = type(iterable)
-    if _SINCE_3_14 and (cls is list or cls is tuple or cls is dict):
+    if SINCE_3_14 and (cls is list or cls is tuple or cls is dict):
         raise ValueError(f"too many values to unpack (expected {count}, got {len(iterable)})")
     raise ValueError(f"too many values to unpack (expected {count})")
 
@@ -241,7 +241,7 @@ def delegate_throw(iterator: Any, exception: Any) -> tuple[bool, Any] | None:
         return None
     throw = getattr(iterator, "throw", MISSING)
     if throw is MISSING:
-        return (True, exception.value) if _SINCE_3_12 and is_subtype(type(exception), StopIteration) else None
+        return (True, exception.value) if SINCE_3_12 and is_subtype(type(exception), StopIteration) else None
     try:
         return False, throw(exception)
     except StopIteration as stop:
@@ -300,6 +300,6 @@ def _import_error(module: Any, package: str | None, name: str) -> ImportError:
         origin = f"partially initialized module {origin} (most likely due to a circular import)"
     message = f"cannot import name {name!r} from {origin} ({'unknown location' if path is None else path})"
     error = ImportError(message, name=package, path=path)
-    if _SINCE_3_12:
+    if SINCE_3_12:
         object.__setattr__(error, "name_from", name)
     return error

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import sys
 from typing import Any
 
-from graphlift_variables.primitives import MISSING, is_subtype, type_name
+from graphlift_variables.extend import MISSING, SINCE_3_12, is_subtype, type_name
 
 __graphlift_polyfill__ = True
 
 _SEQUENCE_FLAG = 1 << 5
 _MAPPING_FLAG = 1 << 6
 _MATCHES_SELF_FLAG = 1 << 22
-_NOT_A_CLASS = "called match pattern must be a " + ("class" if sys.version_info >= (3, 12) else "type")
+_NOT_A_CLASS = "called match pattern must be a " + ("class" if SINCE_3_12 else "type")
 
 
 def is_sequence(subject: object) -> bool:

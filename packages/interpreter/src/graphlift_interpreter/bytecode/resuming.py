@@ -13,7 +13,7 @@ from typing import Any, Literal
 
 from graphlift_interpreter.bytecode.continuation import Start, build_continuation
 from graphlift_interpreter.bytecode.instructions import Op, Program
-from graphlift_variables.primitives import UNBOUND
+from graphlift_variables.extend import UNBOUND
 
 GeneratorState = Literal["fresh", "suspended", "running", "finished"]
 

@@ -29,7 +29,7 @@ from graphlift_interpreter.bytecode.expansions import (
 from graphlift_interpreter.bytecode.instructions import Handler, Op
 from graphlift_interpreter.bytecode.native import VERSION
 from graphlift_interpreter.bytecode.walk import Walk
-from graphlift_variables.primitives import EXHAUSTED, MISSING, advance
+from graphlift_variables.extend import EXHAUSTED, MISSING, advance
 
 Rule = Callable[[Walk, int], Expansion]
 RULES: dict[str, Rule] = {}

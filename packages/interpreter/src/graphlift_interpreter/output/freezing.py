@@ -4,22 +4,33 @@ from __future__ import annotations
 
 from typing import Any
 
+from graphlift_interpreter.tracing.tracer import FrameTracer
 from graphlift_variables import Constant, Reason, Unsupported, Variable
-from graphlift_variables.base import SCALARS, Lazy
-from graphlift_variables.classes import Class
-from graphlift_variables.exceptions import ARGS, Error
-from graphlift_variables.keys import is_simple
-from graphlift_variables.mappings import Dict, new_dict
-from graphlift_variables.numbers import Number, Text
-from graphlift_variables.sequences import List, Tuple, has_own_constructor, new_list, new_tuple
-from graphlift_variables.sets import Set
+from graphlift_variables.extend import (
+    ARGS,
+    SCALARS,
+    Class,
+    Dict,
+    Error,
+    Lazy,
+    List,
+    Number,
+    Set,
+    Text,
+    Tuple,
+    has_own_constructor,
+    is_simple,
+    new_dict,
+    new_list,
+    new_tuple,
+)
 
 OUTPUT = Reason("output", "Show numbers, strings and tensors, and redirect output outside the function.")
 _DEEPEST = 6
 """Nesting beyond this is most likely a cycle."""
 
 
-def freeze(tracer: Any, value: Any, depth: int = 0) -> Variable:
+def freeze(tracer: FrameTracer, value: Any, depth: int = 0) -> Variable:
     """A variable that shows as `value` does now, and runs none of the user's code to do so."""
     if type(value) is Text or (type(value) is Lazy and type(value.value) in SCALARS and value.kind):
         return value
@@ -28,7 +39,7 @@ def freeze(tracer: Any, value: Any, depth: int = 0) -> Variable:
     if type(value) in (Constant, Number) or (type(value) is Class and value.kind is type):
         frozen = value
     elif value.is_array:
-        frozen = tracer.request.domain.freeze(value)
+        frozen = tracer.freeze(value)
     elif type(value) is Error:
         frozen = value if _shows_plainly(tracer, value) else None
     elif depth < _DEEPEST:
@@ -40,13 +51,13 @@ def freeze(tracer: Any, value: Any, depth: int = 0) -> Variable:
     return frozen
 
 
-def _shows_plainly(tracer: Any, error: Error) -> bool:
+def _shows_plainly(tracer: FrameTracer, error: Error) -> bool:
     arguments = error.field(ARGS)
     is_stock = all(type(tracer.lookup(error.kind, name)) is Constant for name in ("__str__", "__repr__"))
     return is_stock and arguments is not None and arguments.is_constant()
 
 
-def _copy(tracer: Any, container: Any, depth: int) -> Variable | None:
+def _copy(tracer: FrameTracer, container: Any, depth: int) -> Variable | None:
     kind = container.kind
     if type(container) is Tuple and (kind is tuple or has_own_constructor(kind)):
         items = [freeze(tracer, item, depth) for item in container.items]
@@ -63,9 +74,9 @@ def _copy(tracer: Any, container: Any, depth: int) -> Variable | None:
     return None
 
 
-def _keeps_growing(tracer: Any, container: Any) -> bool:
+def _keeps_growing(tracer: FrameTracer, container: Any) -> bool:
     """A copy guards the length, so one of a history would be traced again on every call."""
-    if container.source is None or tracer.request.fullgraph:
+    if container.source is None:
         return False
     size = container.storage.__len__
     return type(tracer.resolve(container.source.query(size), size(container.real))) is Number

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from graphlift_interpreter.output.freezing import OUTPUT
+from graphlift_interpreter.tracing.tracer import FrameTracer
 from graphlift_variables import Unsupported
 
 WARNING_HOOKS = ("showwarning", "_showwarnmsg_impl")
@@ -42,15 +43,15 @@ def is_stock_stream(stream: object) -> bool:
     return any(getattr(type(stream), "write", None) is kind.write for kind in _STOCK_STREAMS)
 
 
-def require_untouched(tracer: Any, what: str, holders: Iterable[object]) -> None:
+def require_untouched(tracer: FrameTracer, what: str, holders: Iterable[object]) -> None:
     """Break if this trace has written to any of `holders`."""
     if any(id(each) in tracer.known and tracer.is_written(tracer.known[id(each)]) for each in holders):
         raise Unsupported(OUTPUT, f"the call itself changes {what}")
 
 
-def require_installed_earlier(tracer: Any, what: str, receivers: Iterable[object]) -> None:
+def require_installed_earlier(tracer: FrameTracer, what: str, receivers: Iterable[object]) -> None:
     """Break unless `receivers` were in place when the call began."""
-    if not tracer.request.receivers.issuperset(map(id, receivers)):
+    if not tracer.receivers.issuperset(map(id, receivers)):
         raise Unsupported(OUTPUT, f"the call itself changes {what}")
 
 

@@ -9,8 +9,8 @@ from typing import Any
 
 from graphlift_effects import Emitter
 from graphlift_interpreter.bytecode import call_site
-from graphlift_interpreter.frames import Frame
-from graphlift_interpreter.layouts import Globals
+from graphlift_interpreter.runtime.frame_state import Globals
+from graphlift_interpreter.tracing.frames import Frame
 from graphlift_variables import Variable
 
 

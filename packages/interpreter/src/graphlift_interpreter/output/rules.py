@@ -15,17 +15,12 @@ from graphlift_interpreter.bytecode import Op, decode
 from graphlift_interpreter.output import receivers
 from graphlift_interpreter.output.freezing import OUTPUT, freeze
 from graphlift_interpreter.output.replay import Caller, Deferred
-from graphlift_interpreter.polyfills import call_with
 from graphlift_interpreter.rulebook import RULES
+from graphlift_interpreter.tracing.polyfills import call_with
+from graphlift_interpreter.tracing.tracer import FrameTracer
 from graphlift_sources import Probe
-from graphlift_variables import PYTHON, Constant, Instance, Unsupported, Variable
-from graphlift_variables.base import NONE, Outcome, Raised
-from graphlift_variables.classes import Class
-from graphlift_variables.errors import RAISES
-from graphlift_variables.functions import Function
-from graphlift_variables.instances import Method
-from graphlift_variables.mappings import Dict, new_dict
-from graphlift_variables.rules.classes import derives
+from graphlift_variables import PYTHON, Constant, Instance, Outcome, Unsupported, Variable
+from graphlift_variables.extend import NONE, RAISES, Class, Dict, Function, Method, Raised, derives, new_dict
 
 _ONE = Constant(1)
 _STREAMS = ("stdout", "stderr")
@@ -35,19 +30,23 @@ _CACHED: Any = type(functools.cache(print))
 
 
 def _defer(
-    tracer: Any, caller: Caller, function: object, args: Sequence[Variable], kwargs: Mapping[str, Variable]
+    tracer: FrameTracer,
+    caller: Caller,
+    function: object,
+    args: Sequence[Variable],
+    kwargs: Mapping[str, Variable],
 ) -> Variable:
     tracer.journal.record(Deferred(caller, tracer.wrap(function), args, kwargs))
     return NONE
 
 
-def _freeze_all(tracer: Any, values: Sequence[Variable]) -> list[Variable]:
+def _freeze_all(tracer: FrameTracer, values: Sequence[Variable]) -> list[Variable]:
     return [freeze(tracer, value) for value in values]
 
 
 @RULES.call(print)
 def _print(
-    tracer: Any,
+    tracer: FrameTracer,
     /,
     *values: Variable,
     sep: Variable = NONE,
@@ -63,8 +62,8 @@ def _print(
     return _defer(tracer, Caller.of(()), print, _freeze_all(tracer, values), options)
 
 
-def _check_stream(tracer: Any, file: Any) -> None:
-    namespace = tracer.wrap(vars(sys))
+def _check_stream(tracer: FrameTracer, file: Any) -> None:
+    namespace: Any = tracer.wrap(vars(sys))
     standard = [namespace.source.entry(name) for name in _STREAMS]
     stream = namespace.get("stdout") if file.is_singleton(None) else file
     if stream is None or stream.source is None or (stream is not file and stream.source is not standard[0]):
@@ -78,7 +77,7 @@ def _check_stream(tracer: Any, file: Any) -> None:
 
 
 def _log(
-    tracer: Any,
+    tracer: FrameTracer,
     function: Any,
     logger: Any,
     args: Sequence[Variable],
@@ -121,12 +120,14 @@ def _register_level(name: str) -> None:
     method, on_root = getattr(logging.Logger, name), getattr(logging, name)
 
     @RULES.call(method)
-    def by_logger(tracer: Any, logger: Variable, /, *args: Variable, **kwargs: Variable) -> Variable | None:
+    def by_logger(
+        tracer: FrameTracer, logger: Variable, /, *args: Variable, **kwargs: Variable
+    ) -> Variable | None:
         is_logger = derives(tracer, logger.kind, logging.Logger)
         return _log(tracer, method, logger.force(), args, **kwargs) if is_logger else None
 
     @RULES.call(on_root)
-    def by_module(tracer: Any, /, *args: Variable, **kwargs: Variable) -> Variable | None:
+    def by_module(tracer: FrameTracer, /, *args: Variable, **kwargs: Variable) -> Variable | None:
         return _log(tracer, on_root, tracer.wrap(logging.root), args, **kwargs)
 
 
@@ -136,7 +137,7 @@ for _name in _LEVELS:
 
 @RULES.call(warnings.warn)
 def _warn(
-    tracer: Any, /, message: Variable, category: Variable = NONE, stacklevel: Variable = _ONE
+    tracer: FrameTracer, /, message: Variable, category: Variable = NONE, stacklevel: Variable = _ONE
 ) -> Variable | None:
     kind = _category(tracer, message, category)
     if kind is None or stacklevel.kind is not int:
@@ -153,7 +154,7 @@ def _warn(
     return _defer(tracer, caller, warnings.warn, arguments, {"stacklevel": Constant(level)})
 
 
-def _category(tracer: Any, message: Variable, category: Variable) -> Any:
+def _category(tracer: FrameTracer, message: Variable, category: Variable) -> Any:
     """The class of the warning, if it exists already and making one runs none of the user's code."""
     if message.kind is not str:
         category = tracer.wrap(message.kind)
@@ -169,12 +170,14 @@ def _category(tracer: Any, message: Variable, category: Variable) -> Any:
 
 
 @RULES.call(_CACHED.__get__)
-def _bind_cached(tracer: Any, cached: Variable, obj: Variable, cls: Variable = NONE, /) -> Variable:
+def _bind_cached(tracer: FrameTracer, cached: Variable, obj: Variable, cls: Variable = NONE, /) -> Variable:
     return cached if obj.is_singleton(None) else Method(cached, obj)
 
 
 @RULES.call(_CACHED.__call__)
-def _call_cached(tracer: Any, cached: Instance, /, *args: Variable, **kwargs: Variable) -> Outcome | None:
+def _call_cached(
+    tracer: FrameTracer, cached: Instance, /, *args: Variable, **kwargs: Variable
+) -> Outcome | None:
     """A cached function that only gives output, such as a `warning_once`, is put off whole: cache and all."""
     wrapped = cached.namespace().get("__wrapped__") if cached.source is not None else None
     if wrapped is None or not _gives_only_none(wrapped.force()):
@@ -203,8 +206,8 @@ def _gives_only_none(function: Variable) -> bool:
     return all(last.op is Op.CONST and last.arg is None for last, step in pairs if step.op is Op.RETURN)
 
 
-def _is_stable_key(tracer: Any, value: Variable) -> bool:
+def _is_stable_key(tracer: FrameTracer, value: Variable) -> bool:
     if value.kind in (str, int, float, bool) or value.is_constant():
         return True
     is_plain = type(value.force()) in (Instance, Class) and value.source is not None
-    return is_plain and tracer.lookup(value.kind, "__hash__").is_singleton(object.__hash__)
+    return is_plain and (tracer.lookup(value.kind, "__hash__") or NONE).is_singleton(object.__hash__)

@@ -11,7 +11,7 @@ from collections import deque
 from types import FunctionType, WrapperDescriptorType
 from typing import Any
 
-from ..primitives import MISSING, class_lookup, is_subtype, lookup_special, type_name, untraceable
+from .primitives import MISSING, class_lookup, is_subtype, lookup_special, type_name, untraceable
 from .registry import replaces
 
 __graphlift_polyfill__ = True

@@ -6,7 +6,7 @@ import functools
 import operator
 from typing import Any
 
-from ..primitives import untraceable
+from .primitives import untraceable
 from .registry import replaces, stands_in_for
 
 __graphlift_polyfill__ = True

@@ -6,7 +6,7 @@ import operator
 from types import UnionType
 from typing import Any
 
-from ..primitives import MISSING, is_subtype, lookup_special
+from .primitives import MISSING, is_subtype, lookup_special
 from .registry import replaces
 
 __graphlift_polyfill__ = True

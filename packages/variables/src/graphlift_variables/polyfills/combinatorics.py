@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from typing import Any
 
-from ..primitives import untraceable
+from .primitives import untraceable
 from .registry import stands_in_for
 from .streams import Stream
 

@@ -6,7 +6,7 @@ import operator
 import weakref
 from typing import Any
 
-from ..primitives import is_subtype, lookup_special, type_name, untraceable
+from .primitives import is_subtype, lookup_special, type_name, untraceable
 from .registry import replaces
 from .versions import SINCE_3_14
 

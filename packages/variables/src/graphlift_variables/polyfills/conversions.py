@@ -8,7 +8,7 @@ import sys
 import warnings
 from typing import Any
 
-from ..primitives import MISSING, class_lookup, is_subtype, lookup_special, type_name, untraceable
+from .primitives import MISSING, class_lookup, is_subtype, lookup_special, type_name, untraceable
 from .registry import replaces
 from .versions import SINCE_3_14
 

@@ -7,8 +7,8 @@ from collections import OrderedDict, defaultdict, deque
 from types import BuiltinFunctionType, SimpleNamespace
 from typing import Any
 
-from ..primitives import MISSING, class_lookup, is_subtype, lookup_special, type_name, untraceable
 from .dicts import has_plain_factory
+from .primitives import MISSING, class_lookup, is_subtype, lookup_special, type_name, untraceable
 from .registry import replaces
 
 __graphlift_polyfill__ = True

@@ -6,8 +6,8 @@ import operator
 from collections import deque
 from typing import Any
 
-from ..primitives import EXHAUSTED, MISSING, advance, is_subtype, type_name, untraceable
 from .conversions import MAX_SIZE
+from .primitives import EXHAUSTED, MISSING, advance, is_subtype, type_name, untraceable
 from .registry import replaces
 from .sequences import RELATIONS, find, find_between, tally
 from .versions import SINCE_3_14

@@ -7,7 +7,7 @@ from collections import defaultdict
 from types import SimpleNamespace
 from typing import Any
 
-from ..primitives import EXHAUSTED, MISSING, advance, class_lookup, is_subtype, type_name, untraceable
+from .primitives import EXHAUSTED, MISSING, advance, class_lookup, is_subtype, type_name, untraceable
 from .registry import replaces
 from .versions import SINCE_3_14
 

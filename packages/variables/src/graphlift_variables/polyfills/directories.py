@@ -5,7 +5,7 @@ from __future__ import annotations
 from types import ModuleType
 from typing import Any
 
-from ..primitives import is_subtype, lookup_special, untraceable
+from .primitives import is_subtype, lookup_special, untraceable
 from .registry import replaces
 
 __graphlift_polyfill__ = True

@@ -6,7 +6,7 @@ import _string  # type: ignore[import-not-found]
 import re
 from typing import Any
 
-from ..primitives import is_subtype, untraceable
+from .primitives import is_subtype, untraceable
 from .registry import replaces
 
 __graphlift_polyfill__ = True

@@ -7,7 +7,7 @@ import bisect
 import operator
 from typing import Any
 
-from ..primitives import MISSING, class_lookup, is_subtype, untraceable
+from .primitives import MISSING, class_lookup, is_subtype, untraceable
 from .registry import replaces
 
 __graphlift_polyfill__ = True

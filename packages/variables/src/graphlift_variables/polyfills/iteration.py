@@ -6,8 +6,8 @@ import operator
 from types import MethodDescriptorType, WrapperDescriptorType
 from typing import Any
 
-from ..primitives import MISSING, class_lookup, is_subtype, lookup_special, type_name, untraceable
 from .conversions import MAX_SIZE
+from .primitives import MISSING, class_lookup, is_subtype, lookup_special, type_name, untraceable
 from .registry import replaces, stands_in_for
 
 __graphlift_polyfill__ = True

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from typing import Any
 
-from ..primitives import EXHAUSTED, advance, untraceable
+from .primitives import EXHAUSTED, advance, untraceable
 from .registry import stands_in_for
 from .versions import SINCE_3_14
 

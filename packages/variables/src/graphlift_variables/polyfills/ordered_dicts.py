@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import OrderedDict
 from typing import Any
 
-from ..primitives import EXHAUSTED, MISSING, advance, is_subtype
 from . import dicts
+from .primitives import EXHAUSTED, MISSING, advance, is_subtype
 from .registry import replaces
 
 __graphlift_polyfill__ = True

@@ -6,8 +6,8 @@ import functools
 import math
 from typing import Any
 
-from ..primitives import EXHAUSTED, MISSING, advance, is_subtype, untraceable
 from .conversions import MAX_SIZE, as_double
+from .primitives import EXHAUSTED, MISSING, advance, is_subtype, untraceable
 from .registry import replaces
 from .versions import SINCE_3_12, SINCE_3_14
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from types import MethodDescriptorType, WrapperDescriptorType
 from typing import Any, TypeVar
 
-from ..primitives import untraceable
+from .primitives import untraceable
 
 __graphlift_polyfill__ = True
 

@@ -7,9 +7,9 @@ from collections import OrderedDict, defaultdict, deque
 from types import MappingProxyType, SimpleNamespace
 from typing import Any
 
-from ..primitives import type_name, untraceable
 from .deques import MAXLEN
 from .dicts import has_plain_factory
+from .primitives import type_name, untraceable
 from .registry import replaces
 from .versions import SINCE_3_12
 from .views import viewed_dict

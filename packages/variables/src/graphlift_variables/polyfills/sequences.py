@@ -5,9 +5,9 @@ from __future__ import annotations
 import operator
 from typing import Any
 
-from ..primitives import EXHAUSTED, MISSING, advance, class_lookup, is_subtype, type_name, untraceable
 from .conversions import MAX_SIZE
 from .iteration import ask_length
+from .primitives import EXHAUSTED, MISSING, advance, class_lookup, is_subtype, type_name, untraceable
 from .registry import replaces
 from .versions import SINCE_3_13, SINCE_3_14
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..primitives import MISSING, class_lookup, is_subtype, untraceable
+from .primitives import MISSING, class_lookup, is_subtype, untraceable
 from .registry import replaces
 from .versions import SINCE_3_12
 

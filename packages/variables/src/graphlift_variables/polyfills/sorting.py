@@ -10,7 +10,7 @@ import operator
 from types import BuiltinMethodType
 from typing import Any
 
-from ..primitives import untraceable
+from .primitives import untraceable
 from .registry import replaces
 from .versions import SINCE_3_12, SINCE_3_13
 

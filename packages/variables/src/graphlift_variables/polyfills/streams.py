@@ -6,9 +6,9 @@ import itertools
 import operator
 from typing import Any
 
-from ..primitives import EXHAUSTED, MISSING, advance, class_lookup, untraceable
 from .conversions import MAX_SIZE
 from .iterators import iterators_of
+from .primitives import EXHAUSTED, MISSING, advance, class_lookup, untraceable
 from .registry import replaces, stands_in_for
 from .versions import SINCE_3_12, SINCE_3_13
 

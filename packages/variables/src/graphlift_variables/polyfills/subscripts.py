@@ -6,7 +6,8 @@ import operator
 from types import GenericAlias
 from typing import Any
 
-from ..primitives import (
+from .iteration import as_sequence
+from .primitives import (
     EXHAUSTED,
     MISSING,
     advance,
@@ -16,7 +17,6 @@ from ..primitives import (
     type_name,
     untraceable,
 )
-from .iteration import as_sequence
 from .registry import replaces
 from .versions import SINCE_3_14
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from ..primitives import MISSING, class_lookup, is_subtype, lookup_special, type_name, untraceable
 from .iteration import as_sequence
+from .primitives import MISSING, class_lookup, is_subtype, lookup_special, type_name, untraceable
 from .registry import replaces
 
 __graphlift_polyfill__ = True

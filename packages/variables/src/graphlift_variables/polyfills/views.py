@@ -6,7 +6,7 @@ import gc
 import operator
 from typing import Any
 
-from ..primitives import MISSING, is_subtype
+from .primitives import MISSING, is_subtype
 from .registry import replaces
 from .sequences import RELATIONS
 

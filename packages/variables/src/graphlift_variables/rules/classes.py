@@ -7,9 +7,10 @@ from typing import Any
 
 from graphlift_guards import Equals
 from graphlift_sources import Probe
-from graphlift_variables import primitives, protocols
-from graphlift_variables.attributes import SPECIAL_METHODS_CHANGED, Super, has_generic_lookup
-from graphlift_variables.base import (
+from graphlift_variables.core.breaks import UNMODELLED, Declined, Unsupported
+from graphlift_variables.core.rulebook import PYTHON
+from graphlift_variables.core.tracer import Tracer
+from graphlift_variables.core.variable import (
     ABSENT,
     FALSE,
     NONE,
@@ -18,19 +19,17 @@ from graphlift_variables.base import (
     Call,
     Constant,
     Outcome,
-    Tracer,
     Variable,
     boolean,
 )
-from graphlift_variables.calls import call_class
-from graphlift_variables.classes import Class
-from graphlift_variables.errors import UNMODELLED, Declined, Unsupported
-from graphlift_variables.instances import CELL_CONTENTS, Cell
-from graphlift_variables.mappings import Dict, new_dict
-from graphlift_variables.polyfills import REAL_CLASSES
-from graphlift_variables.rulebook import PYTHON
+from graphlift_variables.polyfills import REAL_CLASSES, object_model, primitives
 from graphlift_variables.rules.descriptors import wrap_function
-from graphlift_variables.sequences import Tuple, new_list, new_tuple
+from graphlift_variables.semantics.attributes import SPECIAL_METHODS_CHANGED, Super, has_generic_lookup
+from graphlift_variables.semantics.calls import call_class
+from graphlift_variables.values.classes import Class
+from graphlift_variables.values.instances import CELL_CONTENTS, Cell
+from graphlift_variables.values.mappings import Dict, new_dict
+from graphlift_variables.values.sequences import Tuple, new_list, new_tuple
 
 _CLASS = object.__dict__["__class__"]
 _INSTANCE_CHECK = type.__dict__["__instancecheck__"]
@@ -93,13 +92,13 @@ def _isinstance(tracer: Tracer, obj: Variable, classes: Variable, /) -> Variable
     return FALSE if _tells_its_class(tracer, kind) else None
 
 
-@PYTHON.call(protocols.ABC_SUBCLASS_CHECK)
+@PYTHON.call(object_model.ABC_SUBCLASS_CHECK)
 def _abstract_subclass_check(tracer: Tracer, cls: Variable, subclass: Variable, /) -> Outcome | None:
     cls, subclass = cls.force(), subclass.force()
     if type(cls) is not Class or type(subclass) is not Class:
         return None
     if cls.source is None:
-        return Call(tracer.wrap(protocols.new_abc_subclass_check), (cls, subclass))
+        return Call(tracer.wrap(object_model.new_abc_subclass_check), (cls, subclass))
     return _is_abstract_subclass(tracer, cls, subclass)
 
 
@@ -110,20 +109,20 @@ def _is_abstract_subclass(tracer: Tracer, cls: Class, subclass: Any) -> Variable
             return TRUE
         raise Unsupported(UNMODELLED, f"{real.__name__} has just been given special methods")
     assert cls.source is not None
-    answer = tracer.natively(protocols.ABC_SUBCLASS_CHECK, cls.real, real)
+    answer = tracer.natively(object_model.ABC_SUBCLASS_CHECK, cls.real, real)
     if subclass.source is None:
         tracer.require(Equals(Probe(abc.get_cache_token), abc.get_cache_token()))
     else:
-        tracer.require(Equals(cls.source.query(protocols.ABC_SUBCLASS_CHECK, real), answer))
+        tracer.require(Equals(cls.source.query(object_model.ABC_SUBCLASS_CHECK, real), answer))
     return boolean(answer)
 
 
-@PYTHON.call(protocols.declare_abstract)
+@PYTHON.call(object_model.declare_abstract)
 def _declare_abstract(tracer: Tracer, cls: Any, names: Any) -> Variable:
     cls, names = cls.force(), names.force()
     if cls.source is not None or cls.attributes.get("__subclasshook__") is not None:
         raise Declined(UNMODELLED, "an abstract class that exists already, or has a subclass hook")
-    protocols.ABC_INIT(cls.real)
+    object_model.ABC_INIT(cls.real)
     type.__setattr__(cls.real, "__abstractmethods__", names.members)
     cls.attributes.store("__abstractmethods__", names)
     tracer.class_changed(cls)
@@ -179,7 +178,7 @@ def _prepare(tracer: Tracer, /, *args: Variable, **kwargs: Variable) -> Variable
     return tracer.new_dict()  # type: ignore[no-any-return]
 
 
-@PYTHON.call(protocols.new_class)
+@PYTHON.call(object_model.new_class)
 def _new_class(tracer: Tracer, metaclass: Any, name: Any, bases: Any, namespace: Any) -> Variable:
     metaclass, bases, namespace = metaclass.force(), bases.force(), namespace.force()
     parents: list[Any] = [base.force() for base in bases.items] if type(bases) is Tuple else [NONE]
@@ -200,7 +199,7 @@ def _new_class(tracer: Tracer, metaclass: Any, name: Any, bases: Any, namespace:
     _check_no_hooks(tracer, metaclass.real, [parent.real for parent in parents])
     skeleton = {key: _placeholder(key, value) for key, value in entries.items()}
     real_bases = tuple(parent.real for parent in parents)
-    shell = tracer.natively(protocols.new_class, metaclass.real, name.constant(), real_bases, skeleton)
+    shell = tracer.natively(object_model.new_class, metaclass.real, name.constant(), real_bases, skeleton)
     made = Class(tracer, type(shell), None, shell)
     made.bases, made.skeleton = new_tuple(tracer, parents), skeleton
     made.given = {key: entries[key] for key in entries if _is_property(tracer, metaclass.real, key)}

@@ -7,23 +7,24 @@ import sys
 import types
 from typing import Any
 
-from graphlift_variables import protocols
-from graphlift_variables.attributes import bind, for_effect, get_attribute, store_in_class
-from graphlift_variables.base import NONE, Call, Constant, Outcome, Tracer, Variable
-from graphlift_variables.classes import Class, is_fixed
-from graphlift_variables.errors import RAISES, UNMODELLED, Unsupported
-from graphlift_variables.exceptions import ARGS, CAUSE, CONTEXT, SUPPRESS_CONTEXT, TRACEBACK
-from graphlift_variables.functions import FIELDS, Function
-from graphlift_variables.identity import identical
-from graphlift_variables.instances import CELL_CONTENTS, Built, Instance, Method
-from graphlift_variables.loading import C_FIELDS, TUPLE_GETTER
-from graphlift_variables.mappings import Dict, View, new_dict, new_view
+from graphlift_variables.core.breaks import RAISES, UNMODELLED, Unsupported
+from graphlift_variables.core.rulebook import PYTHON
+from graphlift_variables.core.tracer import Tracer
+from graphlift_variables.core.variable import NONE, Call, Constant, Outcome, Variable
+from graphlift_variables.polyfills import object_model
+from graphlift_variables.polyfills.primitives import is_subtype
 from graphlift_variables.polyfills.versions import SINCE_3_14
-from graphlift_variables.primitives import is_subtype
-from graphlift_variables.refusals import attribute_refusal, double_of
-from graphlift_variables.rulebook import PYTHON
 from graphlift_variables.rules.objects import class_of, class_to_make
-from graphlift_variables.sequences import Tuple, new_tuple
+from graphlift_variables.semantics.attributes import bind, for_effect, get_attribute, store_in_class
+from graphlift_variables.semantics.error_messages import attribute_refusal, double_of
+from graphlift_variables.semantics.identity import identical
+from graphlift_variables.semantics.loading import C_FIELDS, TUPLE_GETTER
+from graphlift_variables.values.classes import Class, is_fixed
+from graphlift_variables.values.exceptions import ARGS, CAUSE, CONTEXT, SUPPRESS_CONTEXT, TRACEBACK
+from graphlift_variables.values.functions import FIELDS, Function
+from graphlift_variables.values.instances import CELL_CONTENTS, Built, Instance, Method
+from graphlift_variables.values.mappings import Dict, View, new_dict, new_view
+from graphlift_variables.values.sequences import Tuple, new_tuple
 
 _CLASS = object.__dict__["__class__"]
 _WRAPPED_NAMES = tuple(vars(staticmethod(class_of)))
@@ -110,7 +111,7 @@ def _read_field(tracer: Tracer, holder: Constant, obj: Variable, cls: Variable =
     if type(descriptor) is types.GetSetDescriptorType and not (in_stdlib or owner in tracer.rules.readable):
         raise Unsupported(UNMODELLED, f"{owner.__name__}.{name} is computed in C")
     if isinstance(obj, Built) and name == "__isabstractmethod__":
-        return Call(tracer.wrap(protocols.any_is_abstract), obj.arguments[:3])
+        return Call(tracer.wrap(object_model.any_is_abstract), obj.arguments[:3])
     found = obj.field(descriptor)
     if found is not None:
         return found

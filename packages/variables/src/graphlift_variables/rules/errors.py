@@ -7,8 +7,11 @@ import sys
 import types
 from typing import Any
 
-from graphlift_variables.base import NONE, Call, Constant, Outcome, Tracer, Variable
-from graphlift_variables.exceptions import (
+from graphlift_variables.core.rulebook import PYTHON, Rule
+from graphlift_variables.core.tracer import Tracer
+from graphlift_variables.core.variable import NONE, Call, Constant, Outcome, Variable
+from graphlift_variables.rules.objects import class_of, class_to_make
+from graphlift_variables.values.exceptions import (
     ARGS,
     KEYWORD_FIELDS,
     TRACEBACK,
@@ -17,9 +20,7 @@ from graphlift_variables.exceptions import (
     copy_error,
     interprets_arguments,
 )
-from graphlift_variables.rulebook import PYTHON, Rule
-from graphlift_variables.rules.objects import class_of, class_to_make
-from graphlift_variables.sequences import new_tuple
+from graphlift_variables.values.sequences import new_tuple
 
 
 def _allocator(base: type) -> Rule:

@@ -8,12 +8,13 @@ import types
 import typing
 from typing import Any
 
-from graphlift_variables.base import Call, Tracer, Variable
-from graphlift_variables.classes import Class
-from graphlift_variables.instances import Instance
-from graphlift_variables.primitives import class_lookup
-from graphlift_variables.rulebook import PYTHON, Rule
-from graphlift_variables.sequences import Tuple
+from graphlift_variables.core.rulebook import PYTHON, Rule
+from graphlift_variables.core.tracer import Tracer
+from graphlift_variables.core.variable import Call, Variable
+from graphlift_variables.polyfills.primitives import class_lookup
+from graphlift_variables.values.classes import Class
+from graphlift_variables.values.instances import Instance
+from graphlift_variables.values.sequences import Tuple
 
 _UNKNOWN = object()
 

@@ -10,17 +10,18 @@ from collections.abc import Callable
 from typing import Any
 
 from graphlift_sources import Local
-from graphlift_variables import primitives
-from graphlift_variables.base import FINISHED, Call, Constant, Outcome, Tracer, Variable
-from graphlift_variables.errors import NEXT_ITERATION, Unsupported
-from graphlift_variables.iterators import ContainerIterator, ExistingSetIterator, ResumedIterator
-from graphlift_variables.keys import variable_of
-from graphlift_variables.loading import C_METHODS
-from graphlift_variables.mappings import Dict, View
-from graphlift_variables.rulebook import PYTHON, Rule
+from graphlift_variables.core.breaks import NEXT_ITERATION, Unsupported
+from graphlift_variables.core.rulebook import PYTHON, Rule
+from graphlift_variables.core.tracer import Tracer
+from graphlift_variables.core.variable import FINISHED, Call, Constant, Outcome, Variable
+from graphlift_variables.polyfills import primitives
 from graphlift_variables.rules.mappings import VIEW_KINDS
-from graphlift_variables.sequences import SequenceVariable, new_tuple
-from graphlift_variables.sets import Set
+from graphlift_variables.semantics.loading import C_METHODS
+from graphlift_variables.values.iterators import ContainerIterator, ExistingSetIterator, ResumedIterator
+from graphlift_variables.values.keys import variable_of
+from graphlift_variables.values.mappings import Dict, View
+from graphlift_variables.values.sequences import SequenceVariable, new_tuple
+from graphlift_variables.values.sets import Set
 
 _ITERATORS = (ContainerIterator, ResumedIterator)
 # Stepping one of these after a break is part of that break's cost, and nothing that a user could mend.

@@ -7,16 +7,18 @@ import types
 from collections import OrderedDict, defaultdict
 from typing import Any
 
-from graphlift_variables import protocols
-from graphlift_variables.attributes import special_call
-from graphlift_variables.base import NONE, Call, Constant, Lazy, Outcome, Tracer, Variable, boolean
-from graphlift_variables.errors import RAISES, UNMODELLED, Unsupported
-from graphlift_variables.keys import variable_of
-from graphlift_variables.mappings import Dict, View, new_dict, new_view
+from graphlift_variables.core.breaks import RAISES, UNMODELLED, Unsupported
+from graphlift_variables.core.lazy import Lazy
+from graphlift_variables.core.rulebook import PYTHON
+from graphlift_variables.core.tracer import Tracer
+from graphlift_variables.core.variable import NONE, Call, Constant, Outcome, Variable, boolean
+from graphlift_variables.polyfills import object_model
 from graphlift_variables.polyfills.views import viewed_dict
-from graphlift_variables.rulebook import PYTHON
 from graphlift_variables.rules.objects import class_to_make
-from graphlift_variables.sequences import Tuple, new_tuple
+from graphlift_variables.semantics.attributes import special_call
+from graphlift_variables.values.keys import variable_of
+from graphlift_variables.values.mappings import Dict, View, new_dict, new_view
+from graphlift_variables.values.sequences import Tuple, new_tuple
 
 VIEW_MAKERS = [getattr(owner, name) for owner in (dict, OrderedDict) for name in ("keys", "values", "items")]
 VIEW_KINDS = {maker: type(maker(maker.__objclass__())) for maker in VIEW_MAKERS}
@@ -223,7 +225,7 @@ def _forward(name: str, function: Any) -> None:
         if function is None and proxy.target.kind is dict:
             return special_call(tracer, proxy.target, name, *args)
         if function is None:
-            return Call(tracer.wrap(protocols.call_method), (proxy.target, Constant(name), *args))
+            return Call(tracer.wrap(object_model.call_method), (proxy.target, Constant(name), *args))
         return Call(tracer.wrap(function), (proxy.target, *args))
 
 

@@ -8,8 +8,17 @@ from typing import Any
 
 import graphlift_sources as sources
 from graphlift_guards import Same
-from graphlift_variables import attributes, primitives, protocols
-from graphlift_variables.base import (
+from graphlift_variables.core.breaks import (
+    FIRST_IMPORT,
+    OPAQUE_CALL,
+    RAISES,
+    UNMODELLED,
+    Declined,
+    Unsupported,
+)
+from graphlift_variables.core.rulebook import PYTHON, Rule
+from graphlift_variables.core.tracer import Tracer
+from graphlift_variables.core.variable import (
     ABSENT,
     FALSE,
     NONE,
@@ -19,19 +28,17 @@ from graphlift_variables.base import (
     Constant,
     Outcome,
     Raised,
-    Tracer,
     Variable,
     boolean,
 )
-from graphlift_variables.calls import call
-from graphlift_variables.classes import Class, is_fixed
-from graphlift_variables.errors import FIRST_IMPORT, OPAQUE_CALL, RAISES, UNMODELLED, Declined, Unsupported
-from graphlift_variables.identity import identical
-from graphlift_variables.instances import Instance, Method, Scalar
-from graphlift_variables.keys import Address
-from graphlift_variables.loading import C_METHODS, EXACT_VALUE
-from graphlift_variables.polyfills import REAL_CLASSES
-from graphlift_variables.rulebook import PYTHON, Rule
+from graphlift_variables.polyfills import REAL_CLASSES, object_model, primitives
+from graphlift_variables.semantics import attributes
+from graphlift_variables.semantics.calls import call
+from graphlift_variables.semantics.identity import identical
+from graphlift_variables.semantics.loading import C_METHODS, EXACT_VALUE
+from graphlift_variables.values.classes import Class, is_fixed
+from graphlift_variables.values.instances import Instance, Method, Scalar
+from graphlift_variables.values.keys import Address
 
 _CANNOT_BE_INSTANTIATED = 1 << 7
 
@@ -174,7 +181,7 @@ def _default_equal(tracer: Tracer, left: Variable, right: Variable, /) -> Variab
 
 @PYTHON.call(object.__ne__)
 def _default_unequal(tracer: Tracer, left: Variable, right: Variable, /) -> Outcome:
-    return Call(tracer.wrap(protocols.object_ne), (left, right))
+    return Call(tracer.wrap(object_model.object_ne), (left, right))
 
 
 @PYTHON.call(
@@ -239,7 +246,7 @@ def _getattr(tracer: Tracer, obj: Variable, name: Variable, default: Variable | 
         return attributes.get_attribute(tracer, obj, _name(name))
     found = _find_quietly(tracer, obj, name)
     if type(found) is Call:
-        return Call(tracer.wrap(protocols.attribute_or_default), (default, found.function, *found.args))
+        return Call(tracer.wrap(object_model.attribute_or_default), (default, found.function, *found.args))
     return found or default
 
 
@@ -247,7 +254,7 @@ def _getattr(tracer: Tracer, obj: Variable, name: Variable, default: Variable | 
 def _hasattr(tracer: Tracer, obj: Variable, name: Variable, /) -> Outcome:
     found = _find_quietly(tracer, obj, name)
     if type(found) is Call:
-        return Call(tracer.wrap(protocols.attribute_exists), (found.function, *found.args))
+        return Call(tracer.wrap(object_model.attribute_exists), (found.function, *found.args))
     return FALSE if found is None else TRUE
 
 
@@ -298,7 +305,7 @@ def _lookup_special(tracer: Tracer, obj: Variable, name: Variable) -> Outcome:
     return ABSENT if found is None else attributes.bind(tracer, found, obj, kind)
 
 
-@PYTHON.call(protocols.call_special)
+@PYTHON.call(object_model.call_special)
 def _call_special(
     tracer: Tracer, obj: Variable, name: Variable, /, *args: Variable, **kwargs: Variable
 ) -> Any:
@@ -311,6 +318,6 @@ def _untraceable(tracer: Tracer, why: Variable) -> Variable:
     raise Declined(UNMODELLED, why.constant())
 
 
-@PYTHON.call(protocols.import_is_needed)
+@PYTHON.call(object_model.import_is_needed)
 def _import_is_needed(tracer: Tracer, name: Variable) -> Variable:
     raise Declined(FIRST_IMPORT, f"{name.constant()} has not been imported yet")

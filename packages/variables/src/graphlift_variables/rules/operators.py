@@ -8,13 +8,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from graphlift_guards import OPERATIONS
-from graphlift_variables.attributes import special_call
-from graphlift_variables.base import FALSE, TRUE, Call, Constant, Outcome, Tracer, Variable, boolean
-from graphlift_variables.functions import Function
-from graphlift_variables.keys import Address
-from graphlift_variables.numbers import Number, Text, compute, is_varying
-from graphlift_variables.rulebook import PYTHON, Rule
-from graphlift_variables.sequences import exact_items, known_values
+from graphlift_variables.core.rulebook import PYTHON, Rule
+from graphlift_variables.core.tracer import Tracer
+from graphlift_variables.core.variable import FALSE, TRUE, Call, Constant, Outcome, Variable, boolean
+from graphlift_variables.semantics.attributes import special_call
+from graphlift_variables.values.functions import Function
+from graphlift_variables.values.keys import Address
+from graphlift_variables.values.numbers import Number, Text, compute, is_varying
+from graphlift_variables.values.sequences import exact_items, known_values
 
 _ARITHMETIC = "add sub mul truediv floordiv mod pow matmul lshift rshift and or xor"
 _OTHERS = "eq ne lt le gt ge neg pos invert abs index"

@@ -5,10 +5,11 @@ from __future__ import annotations
 import weakref
 from typing import Any
 
-from graphlift_variables.base import NONE, Call, Constant, Outcome, Tracer, Variable
-from graphlift_variables.instances import Instance, read
-from graphlift_variables.references import Reference, referent_of_proxy
-from graphlift_variables.rulebook import PYTHON
+from graphlift_variables.core.rulebook import PYTHON
+from graphlift_variables.core.tracer import Tracer
+from graphlift_variables.core.variable import NONE, Call, Constant, Outcome, Variable
+from graphlift_variables.values.instances import Instance, read
+from graphlift_variables.values.references import Reference, referent_of_proxy
 
 _WEAK_OFFSET = vars(type)["__weakrefoffset__"].__get__
 

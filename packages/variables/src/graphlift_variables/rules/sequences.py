@@ -6,12 +6,13 @@ import operator
 from collections import deque
 from typing import Any
 
-from graphlift_variables.base import FALSE, NONE, Constant, Tracer, Variable, boolean
-from graphlift_variables.errors import check_size
+from graphlift_variables.core.breaks import check_size
+from graphlift_variables.core.rulebook import PYTHON
+from graphlift_variables.core.tracer import Tracer
+from graphlift_variables.core.variable import FALSE, NONE, Constant, Variable, boolean
 from graphlift_variables.polyfills.deques import MAXLEN
-from graphlift_variables.rulebook import PYTHON
 from graphlift_variables.rules.objects import class_to_make
-from graphlift_variables.sequences import (
+from graphlift_variables.values.sequences import (
     Deque,
     List,
     SequenceVariable,

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
-from graphlift_variables.base import NONE, NOT_IMPLEMENTED, Constant, Tracer, Variable, boolean
-from graphlift_variables.errors import UNMODELLED, Unsupported
-from graphlift_variables.keys import is_plain, key_of, variable_of
-from graphlift_variables.mappings import Dict, new_dict
-from graphlift_variables.rulebook import PYTHON
+from graphlift_variables.core.breaks import UNMODELLED, Unsupported
+from graphlift_variables.core.rulebook import PYTHON
+from graphlift_variables.core.tracer import Tracer
+from graphlift_variables.core.variable import NONE, NOT_IMPLEMENTED, Constant, Variable, boolean
 from graphlift_variables.rules.objects import class_to_make
-from graphlift_variables.sequences import SequenceVariable, new_tuple
-from graphlift_variables.sets import Set, new_set
+from graphlift_variables.values.keys import is_plain, key_of, variable_of
+from graphlift_variables.values.mappings import Dict, new_dict
+from graphlift_variables.values.sequences import SequenceVariable, new_tuple
+from graphlift_variables.values.sets import Set, new_set
 
 _QUERIES = "union intersection difference symmetric_difference issubset issuperset isdisjoint copy"
 _UPDATES = "update intersection_update difference_update symmetric_difference_update clear __init__"

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from graphlift_variables.base import Constant, Tracer, Variable
-from graphlift_variables.errors import TOO_LARGE, Unsupported
-from graphlift_variables.identity import identical
-from graphlift_variables.numbers import Number, Text, is_varying
+from graphlift_variables.core.breaks import TOO_LARGE, Unsupported
+from graphlift_variables.core.rulebook import PYTHON
+from graphlift_variables.core.tracer import Tracer
+from graphlift_variables.core.variable import Constant, Variable
 from graphlift_variables.polyfills.formatting import brace_fields, percent_fields
 from graphlift_variables.polyfills.reprs import show_once
-from graphlift_variables.rulebook import PYTHON
+from graphlift_variables.semantics.identity import identical
+from graphlift_variables.values.numbers import Number, Text, is_varying
 
 _DEEPEST_REPR = 16
 

@@ -9,9 +9,10 @@ from typing import Any
 
 from graphlift_effects import CannotEmit, Emitter
 from graphlift_sources import Probe
-from graphlift_variables.base import NONE, TRUE, Tracer, Variable
-from graphlift_variables.instances import Instance, read
-from graphlift_variables.rulebook import PYTHON
+from graphlift_variables.core.rulebook import PYTHON
+from graphlift_variables.core.tracer import Tracer
+from graphlift_variables.core.variable import NONE, TRUE, Variable
+from graphlift_variables.values.instances import Instance, read
 
 _LOCK, _REENTRANT_LOCK = type(threading.Lock()), type(threading.RLock())
 

@@ -5,18 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from importlib import resources
 
+from graphlift.ir.export import to_fx
 from graphlift.report import text
 from graphlift.report.collecting import report_of, runner_of, segments_of
 from graphlift.report.page.drawing import draw
 from graphlift.report.page.listing import badge, listings
 from graphlift.report.page.markup import Content, Markup, tag
-from graphlift.report.records import Report
+from graphlift.report.report import Report
 from graphlift.report.text import counted, duration
 from graphlift_guards import describe as describe_guard
-from graphlift_interpreter.layouts import ENTRY
-from graphlift_interpreter.places import describe
-from graphlift_interpreter.points import Cache, Point
-from graphlift_interpreter.segments import Segment
+from graphlift_interpreter.extend import ENTRY, Cache, Point, Segment, describe
 
 _HEAD = Markup(
     '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
@@ -88,9 +86,9 @@ def _segment(prefix: str, number: int, point: Point, segment: Segment, *, is_ope
         _folded("Generated code", tag("pre", segment.text)),
     ]
     if runner is not None:
-        graph = runner.graph
+        graph = runner.job.graph
         parts.insert(0, _folded(f"Graph of {counted(len(graph.nodes), 'operation')}", draw(graph), is_open))
-        parts.append(_folded("Code of the graph", tag("pre", graph.to_fx().code.strip())))
+        parts.append(_folded("Code of the graph", tag("pre", to_fx(graph).code.strip())))
     heading = tag(
         "h4",
         badge(prefix, number, f"segment {number}"),

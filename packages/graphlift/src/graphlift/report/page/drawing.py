@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from graphlift.ir.graph import Graph, Input, Node
 from graphlift.report.page.markup import Markup, tag
-from graphlift.tensors.graph import Graph, Input, Node, map_nodes
 
 _ROW, _TRACK, _CHARACTER, _MARGIN = 22, 14, 7.4, 14
 _COLOURS = 6
@@ -14,7 +14,7 @@ def draw(graph: Graph) -> Markup:
     result = Node("return", tuple(graph.outputs))
     rows = [*(node for node in graph.inputs if not node.is_weight), *graph.nodes, result]
     row_of = {node: row for row, node in enumerate(rows)}
-    operands = {node: _operands(node) for node in rows}
+    operands = {node: node.operands() for node in rows}
     last_use = {operand: row_of[node] for node in rows for operand in operands[node]}
     track_of: dict[Node, int] = {}
     busy_until: list[int] = []
@@ -42,12 +42,6 @@ def draw(graph: Graph) -> Markup:
     width = right + round(max(len(_kind(node)) for node in rows) * _CHARACTER) + _MARGIN
     height = 2 * _MARGIN + (len(rows) - 1) * _ROW
     return tag("svg", edges, stops, width=width, height=height, role="img", aria_label="The graph")
-
-
-def _operands(node: Node) -> list[Node]:
-    found: list[Node] = []
-    map_nodes((node.args, node.kwargs), found.append)
-    return list(dict.fromkeys(found))
 
 
 def _label(node: Node, operands: list[Node]) -> str:

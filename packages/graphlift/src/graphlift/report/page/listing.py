@@ -9,8 +9,7 @@ from collections.abc import Iterator, Sequence
 from graphlift.report.page.markup import Markup, tag
 from graphlift.report.records import CountedBreak
 from graphlift.report.text import counted
-from graphlift_interpreter.places import Location, Stack, short_name
-from graphlift_interpreter.segments import Segment
+from graphlift_interpreter.extend import Location, Segment, Stack, short_name
 
 _CONTEXT = 3
 Line = tuple[str, int]

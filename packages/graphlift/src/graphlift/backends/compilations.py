@@ -1,0 +1,71 @@
+"""Hands the graphs of one compiled function to its compiler, each distinct graph once."""
+
+from __future__ import annotations
+
+import logging
+import time
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+from graphlift import progress
+from graphlift.backends.protocols import Compiler, Executable
+from graphlift.compat import overrides
+from graphlift.ir.export import to_fx
+from graphlift.ir.job import Job
+from graphlift.runtime.runner import Runner
+from graphlift_guards import Expression
+
+_log = logging.getLogger("graphlift.backend")
+
+
+class Compilations:
+    """If `strict`, a compiler's failure is raised. Otherwise it warns once, and the graph runs as it is."""
+
+    def __init__(self, compiler: Compiler, *, strict: bool) -> None:
+        self.compiler, self.abilities, self._strict = compiler, compiler.abilities, strict
+        self.clear()
+
+    def clear(self) -> None:
+        self.jobs: list[Job] = []
+        self.executables: list[Executable] = []
+        self.seconds = 0.0
+        """How long the compiler has taken in all."""
+        self._static: dict[object, Runner] = {}
+        self.failure: str | None = None
+        """What went wrong the first time that it failed."""
+
+    def runner_for(self, job: Job, examples: Sequence[Any]) -> tuple[Runner, Sequence[Expression]]:
+        """The runner, and what the compiler assumed of the graph's int inputs."""
+        is_symbolic = any(node.target is int for node in job.graph.inputs)
+        key = None if is_symbolic else (job.graph.key(), *job[1:])
+        if key in self._static:
+            return self._static[key], ()
+        runner, started = Runner(job, self._blame), time.perf_counter()
+        self.jobs.append(job)
+        if _log.isEnabledFor(logging.DEBUG):
+            _log.debug("graph:%s", to_fx(job.graph).code)
+        conditions: Sequence[Expression] = ()
+        try:
+            with (
+                progress.shown(f"compiling a graph of {len(job.graph.nodes)} nodes"),
+                overrides.modes_removed(),
+            ):
+                executable = self.compiler.compile(job, examples)
+            runner.run, conditions = executable.run, executable.conditions
+            runner.is_compiled = self.abilities.rewrites_graphs
+            self.executables.append(executable)
+        except Exception as error:
+            runner.fail_with(error)
+        self.seconds += time.perf_counter() - started
+        if key is not None:
+            self._static[key] = runner
+        return runner, conditions
+
+    def _blame(self, error: Exception) -> None:
+        if self._strict:
+            raise error
+        _log.debug("the backend failed", exc_info=error)
+        if self.failure is None:
+            self.failure = f"the backend failed, so the graph runs eagerly: {type(error).__name__}: {error}"
+            warnings.warn(f"graphlift: {self.failure}", RuntimeWarning, stacklevel=2)

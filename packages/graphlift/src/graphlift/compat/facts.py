@@ -1,0 +1,61 @@
+"""What is known of torch's operations by their names."""
+
+from collections.abc import Callable
+
+from graphlift.compat import names
+
+
+def _named(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+ARITHMETIC = _named("add sub mul truediv floordiv mod pow matmul lshift rshift and or xor")
+"""Python's binary operators."""
+
+READ_METADATA = _named(
+    """is_contiguous is_floating_point is_complex is_signed is_same_size is_inference element_size numel
+    nelement get_device result_type promote_types can_cast is_conj is_neg dim_order"""
+)
+READ_DATA = _named(
+    """item tolist numpy equal allclose is_nonzero apply_ map_ map2_ __bool__ __int__ __float__ __index__
+    __complex__ __array__ __repr__ __format__ __contains__ __dlpack__ __deepcopy__ __reduce_ex__"""
+)
+USE_STATE = _named(
+    """backward register_post_accumulate_grad_hook detach_ set_ resize_ resize_as_ as_strided_ share_memory_
+    is_shared storage untyped_storage data_ptr storage_offset is_set_to pin_memory is_pinned record_stream
+    from_numpy frombuffer from_file from_dlpack rename_ _is_view"""
+)
+"""These work on a tensor's memory or its place in autograd."""
+PYTHON_METHODS = _named(
+    """norm split unflatten stft istft __reversed__ __rsub__ __rdiv__ __rtruediv__ __pow__ __ipow__ __rpow__
+    __rmod__ __floordiv__ __rfloordiv__ __rlshift__ __rrshift__ __rmatmul__"""
+)
+"""Methods of `Tensor` that are written in Python, and are one operation each."""
+READ_TYPES = _named("tensor as_tensor asarray new_tensor new")
+"""These tell more from the type of an argument than other operations do."""
+DEPEND_ON_STRIDES = _named("contiguous to ravel flatten")
+"""Whether these copy depends on strides, which a backend may choose otherwise."""
+RECURRENT = _named("lstm gru rnn_tanh rnn_relu")
+OVERWRITE = _named("copy_ setitem __setitem__ index_copy_ fill_ zero_ masked_fill_ index_fill_")
+"""In-place operations that do not read what they replace."""
+
+_ATTENTION = ("scaled_dot_product_attention", "multi_head_attention_forward")
+SETTINGS_BY_OP: dict[str, tuple[Callable[[], object], ...]] = {
+    **dict.fromkeys(_ATTENTION, names.ATTENTION_FLAGS),
+    **{f"conv{kind}{rank}d": names.KERNEL_FLAGS for kind in ("", "_transpose") for rank in (1, 2, 3)},
+    **dict.fromkeys(("convolution", "batch_norm", "lstm", "gru"), names.KERNEL_FLAGS),
+}
+"""Flags that choose an op's kernel, and so the strides of its result."""
+DEVICE_MOVES = _named("to cuda type")
+"""These, like any op with a `device`, may take "cuda" to mean the current device."""
+
+# The rest are the starts of the names of ATen's operators.
+INDEXES = ("index", "embedding", "_embedding", "gather", "scatter", "take", "put", "nll_loss")
+"""They fail on an index that is out of range. On CUDA that is an assertion, after which nothing runs."""
+CHECK_DATA = (
+    *("binary_cross_entropy", "multi_margin", "multilabel", "_ctc", "max_unpool", "searchsorted"),
+    *("multinomial", "bernoulli", "poisson", "_assert", "_linalg_check", "cholesky", "repeat_interleave"),
+    *("_linalg_svd", "_linalg_eig", "linalg_eig", "linalg_pinv", "linalg_lstsq", "histc", "histogram"),
+    *("masked_scatter", "one_hot"),
+)
+DIVISIONS = ("div", "floor_divide", "remainder", "fmod")

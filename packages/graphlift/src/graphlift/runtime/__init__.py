@@ -1,0 +1,1 @@
+"""What a warm call runs: calling a graph, and recovering when it fails."""

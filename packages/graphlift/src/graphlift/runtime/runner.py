@@ -1,0 +1,140 @@
+"""Runs a compiled graph. If it fails, what it did is taken back, so that Python can fail in its place."""
+
+from __future__ import annotations
+
+import traceback
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from graphlift.compat import autograd, names
+from graphlift.ir.export import to_fx
+from graphlift.ir.job import Job
+from graphlift.ir.modes import SavedAutocast
+from graphlift.runtime import generators
+from graphlift.runtime.overlap import Overlap, pick
+
+
+def float_tensor(value: float) -> torch.Tensor:
+    return torch.scalar_tensor(value, dtype=torch.float64, device="cpu")
+
+
+def needs_saving(job: Job) -> bool:
+    graph, recovery = job.graph, job.recovery
+    switches = any(node.modes not in (None, graph.modes) for node in graph.nodes)
+    return switches or bool(recovery.is_possible and (recovery.written or recovery.random_devices))
+
+
+class _Saved:
+    """The state that a graph is about to change."""
+
+    __slots__ = ("autocast", "copies", "counts", "generators")
+
+    autocast: SavedAutocast | None
+    copies: list[Sequence[torch.Tensor]]
+    counts: list[int]
+    generators: generators.States
+
+
+class _NeverStarted(Exception):
+    """Holds the error of a backend that gave nothing to run."""
+
+
+class Runner:
+    def __init__(self, job: Job, blame_backend: Callable[[Exception], None]) -> None:
+        self.job, self._blame_backend = job, blame_backend
+        self.run: Callable[..., Any]
+        self.is_compiled = False
+        graph, recovery = job.graph, job.recovery
+        self._casts = any(node.modes and node.modes[2:] != graph.modes[2:] for node in graph.nodes)
+        self._acts_outside = any(node.effects.acts_outside for node in graph.nodes)
+        metas: list[Any] = [node.meta for node in graph.inputs]
+        alike: dict[object, list[int]] = {}
+        for position in recovery.copied:  # One launch copies all the tensors of a dtype and device.
+            alike.setdefault((metas[position].dtype, metas[position].device), []).append(position)
+        self._copied = [*map(pick, alike.values())]
+        counted = [position for position in recovery.watched if not metas[position].inference]
+        self._watched, self._is_blind = pick(counted), len(counted) < len(recovery.watched)
+
+    def run_as_is(self) -> None:
+        self.run, self.is_compiled = to_fx(self.job.graph).forward, False
+
+    def fail_with(self, error: Exception) -> None:
+        """The backend could not compile the graph. It is blamed once the graph has run without it."""
+
+        def run(*inputs: Any) -> Any:
+            raise _NeverStarted(error)
+
+        self.run, self.is_compiled = run, True
+
+    def save(self, inputs: Sequence[Any]) -> _Saved:
+        saved, devices = _Saved(), self.job.recovery.random_devices
+        saved.autocast = SavedAutocast() if self._casts else None
+        saved.generators = generators.states_of(devices) if devices else []
+        saved.counts = [*map(names.write_count, self._watched(inputs))]
+        saved.copies = []
+        if self._copied:
+            names.set_grad_enabled(False)
+            try:
+                saved.copies = [names.scale_each(group(inputs), True) for group in self._copied]
+            finally:
+                names.set_grad_enabled(self.job.graph.modes.grad)
+        return saved
+
+    def recover(self, failure: BaseException, inputs: Sequence[Any], saved: _Saved | None) -> Any:
+        """The outputs, if it was the backend that failed; None if the segment is to run again natively."""
+        if type(failure) is _NeverStarted:
+            failure = failure.args[0]
+        elif not self._take_back(failure, inputs, saved):
+            raise failure
+        if not self.is_compiled:
+            return None
+        plain = to_fx(self.job.graph).forward
+        try:
+            outputs = plain(*inputs)
+        except Exception as error:
+            if not self._take_back(error, inputs, saved):
+                raise error from None
+            return None
+        try:
+            self._blame_backend(failure)  # type: ignore[arg-type]
+        except Exception as error:
+            self._take_back(error, inputs, saved)
+            raise error from error.__cause__
+        self.run_as_is()
+        return outputs
+
+    def _take_back(self, failure: BaseException, inputs: Sequence[Any], saved: _Saved | None) -> bool:
+        traceback.clear_frames(failure.__traceback__)  # A region of inference mode ends with its frame.
+        if saved is not None and saved.autocast is not None:
+            saved.autocast.restore()
+        names.set_grad_enabled(self.job.graph.modes.grad)
+        if not isinstance(failure, Exception) or _ran_out_of_memory(failure):
+            return False
+        if not self.job.recovery.is_possible or autograd.ends_recomputation(failure):
+            return False
+        # What cannot be taken back comes after all that was expected to fail.
+        is_expected = any(node.effects.is_fallible for node in self.job.graph.nodes)
+        if (self._acts_outside or self._is_blind) and not is_expected:
+            return False
+        return saved is None or self._restore(inputs, saved)
+
+    def _restore(self, inputs: Sequence[Any], saved: _Saved) -> bool:
+        rewritten = self.job.recovery.rewritten
+        if saved.counts != [*map(names.write_count, self._watched(inputs))]:
+            return False
+        if rewritten and Overlap(self.job, rewritten)(inputs):
+            return False
+        for group, copies in zip(self._copied, saved.copies, strict=True):
+            for tensor, copy in zip(group(inputs), copies, strict=True):
+                with torch.inference_mode(tensor.is_inference()):
+                    tensor.data.copy_(copy)
+        generators.restore(saved.generators)
+        return True
+
+
+def _ran_out_of_memory(failure: BaseException) -> bool:
+    return isinstance(failure, (MemoryError, torch.OutOfMemoryError)) or "can't allocate memory" in str(
+        failure
+    )

@@ -1,0 +1,111 @@
+"""Turns the variables that an operation is called with into arguments of a node, and a key for the memo."""
+
+from __future__ import annotations
+
+import types
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy
+import torch
+
+from graphlift.backends.floats import accepts_varying_float
+from graphlift.compat import facts
+from graphlift.ir.graph import Node
+from graphlift.tracing.breaks import ARGUMENT
+from graphlift.tracing.inputs import Inputs
+from graphlift.tracing.tensor import Tensor
+from graphlift_variables import Constant, Unsupported, Variable
+from graphlift_variables.extend import Class, List, Number, Scalar, Slice, Tuple, exact_items
+
+_OWN_KEYS = frozenset(
+    {int, str, range, types.NoneType, types.EllipsisType}
+    | {torch.dtype, torch.device, torch.layout, torch.memory_format}
+)
+_AS_DTYPE = {float: torch.float64, int: torch.int64, bool: torch.bool, complex: torch.complex128}
+
+
+class Arguments:
+    __slots__ = ("args", "inputs", "is_static", "key", "kwargs", "name", "numbers", "tensors")
+
+    def __init__(
+        self, inputs: Inputs, target: Any, name: str, args: Sequence[Variable], kwargs: Mapping[str, Variable]
+    ) -> None:
+        self.inputs, self.name = inputs, name
+        self.tensors: list[Tensor] = []
+        """Each distinct tensor, in order."""
+        self.numbers: dict[Node, Any] = {}
+        """What to give a fake operation for each number that varies."""
+        self.key: list[Any] = [target]
+        self.is_static = True
+        self.args = tuple([self._top(target, at, value.force()) for at, value in enumerate(args)])
+        self.key += kwargs
+        self.kwargs = {at: self._top(target, at, value.force()) for at, value in kwargs.items()}
+
+    def _top(self, target: Any, position: int | str, value: Variable) -> Any:
+        if type(value) is Number and value.kind is float and accepts_varying_float(target, position):
+            node = self.inputs.float_input(value)
+            self.numbers[node] = 1.0
+            self.key.append(float)
+            return node
+        return self._convert(value)
+
+    def _convert(self, value: Any) -> Any:
+        kind = type(value)
+        if kind is Tensor:
+            return self._tensor(value)
+        if kind is Constant:
+            return self._constant(value.value)
+        if kind is Number:
+            return self._int(value) if value.kind is int else self._constant(value.constant())
+        if kind is Slice:
+            self.key.append(slice)
+            return slice(*[self._convert(part.force()) for part in value.parts()])
+        if (kind is Tuple or kind is List) and (items := exact_items(value)) is not None:
+            if value.kind is torch.Size and self.name == "new":
+                raise Unsupported(ARGUMENT, "Tensor.new is given a torch.Size")
+            self.key += (value.storage, len(items))
+            return value.storage([self._convert(item.force()) for item in items])
+        if kind is Scalar:
+            return self._convert(value.payload.force())
+        if kind is Class and value.kind is type and value.real in _AS_DTYPE:
+            return self._constant(_AS_DTYPE[value.real])
+        raise Unsupported(ARGUMENT, f"{self.name} is given a {value.kind.__name__}")
+
+    def _tensor(self, tensor: Tensor) -> Node:
+        for position, other in enumerate(self.tensors):
+            if other is tensor:
+                self.key += (Tensor, position)
+                break
+        else:
+            meta = tensor.meta
+            self.tensors.append(tensor)
+            self.key.append(meta)
+            self.is_static &= meta.is_static
+        if tensor.node is None:
+            tensor.node = self.inputs.node(tensor)
+        if self.inputs.seen is not None:
+            self.inputs.seen[tensor.node] = tensor
+        return tensor.node
+
+    def _constant(self, value: Any) -> Any:
+        kind = type(value)
+        if kind in _OWN_KEYS:
+            self.key.append(value)
+        elif kind is bool or kind is float or kind is complex:
+            self.key.append((kind, repr(value)))
+        elif issubclass(kind, (numpy.number, numpy.bool_)) and self.name not in facts.READ_TYPES:
+            return self._constant(value.item())
+        else:
+            raise Unsupported(ARGUMENT, f"{self.name} is given a {kind.__name__}")
+        return value
+
+    def _int(self, number: Number) -> Node:
+        shapes = self.inputs.shapes()
+        node, value = shapes.argument(number)
+        self.numbers[node] = value
+        if self.inputs.seen is not None:
+            self.inputs.seen.setdefault(node, number)
+        self.key.append((int, shapes.term_of(value)))
+        self.is_static = False
+        return node

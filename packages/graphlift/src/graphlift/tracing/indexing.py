@@ -1,0 +1,47 @@
+"""Torch's subscripts fix the value of a symbolic int, and `select` does not. So `x[:, i]` becomes that."""
+
+from __future__ import annotations
+
+import types
+from collections.abc import Sequence
+
+import torch
+
+from graphlift.tracing.recorder import TorchTracer
+from graphlift.tracing.tensor import Tensor
+from graphlift_variables import Constant, Variable
+from graphlift_variables.extend import Number, Tuple, new_tuple
+
+
+def select_varying(tracer: TorchTracer, tensor: Variable, key: Variable) -> tuple[Variable, Variable | None]:
+    """What is left of `tensor[key]` once its varying ints are applied. The key is None if that was all."""
+    key = key.force()
+    parts = [part.force() for part in key.items] if type(key) is Tuple and key.kind is tuple else [key]
+    varying = [at for at, part in enumerate(parts) if type(part) is Number and part.kind is int]
+    widths = _widths(tracer, tensor.force(), parts) if varying else None
+    if widths is None:
+        return tensor, key
+    for at in reversed(varying):
+        tensor = tracer.recorder.call(
+            torch.select, "select", (tensor, Constant(sum(widths[:at])), parts.pop(at))
+        )
+    return tensor, new_tuple(tracer, parts) if parts else None
+
+
+def _widths(tracer: TorchTracer, tensor: Variable, parts: Sequence[Variable]) -> list[int] | None:
+    """How many dimensions each part of a key uses up; None unless that is plain to see, and they fit."""
+    if type(tensor) is not Tensor or tracer.recorder.overrides.apply_to([tensor, *parts]):
+        return None
+    widths = []
+    for part in parts:
+        if type(part) is Tensor:
+            widths.append(len(part.meta.sizes) if part.meta.dtype in (torch.bool, torch.uint8) else 1)
+        elif part.kind in (int, slice, types.NoneType, types.EllipsisType):
+            widths.append(int(part.kind in (int, slice)))
+        else:
+            return None
+    rest = len(tensor.meta.sizes) - sum(widths)
+    ellipses = [at for at, part in enumerate(parts) if part.kind is types.EllipsisType]
+    if ellipses:
+        widths[ellipses[0]] = rest
+    return widths if rest >= 0 and len(ellipses) < 2 else None

@@ -1,0 +1,297 @@
+"""Records the tensor operations of one trace as nodes."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
+
+import torch
+
+from graphlift.backends.compilations import Compilations
+from graphlift.backends.graph_call import TorchGraphCall
+from graphlift.compat import facts, names
+from graphlift.ir.graph import PURE, Effects, Graph, Node, keep_unused, restated
+from graphlift.ir.job import Job
+from graphlift.ir.metadata import Meta
+from graphlift.tracing.arguments import Arguments
+from graphlift.tracing.breaks import TENSOR_KIND
+from graphlift.tracing.calling import calling_lines
+from graphlift.tracing.inference import infer
+from graphlift.tracing.inputs import Inputs
+from graphlift.tracing.modes import Modes
+from graphlift.tracing.overrides import Overridden, Overrides
+from graphlift.tracing.signatures import Group, Result, Signature, Symbolic
+from graphlift.tracing.tensor import Tensor
+from graphlift.tracing.writes import Writes
+from graphlift_effects import Emitter
+from graphlift_guards import Guard, Holds
+from graphlift_interpreter.extend import FrameTracer, GraphRecorder
+from graphlift_variables import Constant, Unsupported, Variable
+from graphlift_variables.extend import NO_KEYWORDS, RAISES, UNMODELLED, exact_items, new_list, new_tuple
+
+_IS_LEAF = vars(names.TensorBase)["is_leaf"]
+_SAME = Effects(returns_operand=True)
+_INSPECTED = "inspected"
+
+
+class TorchTracer(FrameTracer, Protocol):
+    """The tracer that torch's rules are given."""
+
+    recorder: Recorder
+
+
+class Assumption(Protocol):
+    """Something that a node took for granted, and that the rest of the trace may have undone."""
+
+    def settle(self) -> None: ...
+
+
+class Recorder(GraphRecorder):
+    def __init__(self, tracer: FrameTracer, compilations: Compilations, dynamic: bool | None) -> None:
+        self.tracer, self.compilations = tracer, compilations
+        self.size = 0
+        self.nodes: list[Node] = []
+        self.modes = Modes(tracer)
+        self.overrides = Overrides(tracer)
+        self.inputs = Inputs(tracer, self.nodes, dynamic)
+        self.writes = Writes(tracer)
+        self.assumptions: list[Assumption] = []
+        self.data_aliases: dict[int, tuple[Tensor, Tensor]] = {}
+        """By its id, each result of `.data`, with the tensor that it was read from."""
+        self.is_transformed = False
+        """Whether this is inside a function that `vmap` or `grad` was given."""
+        self._views: dict[object, list[Tensor]] = {}
+        """By family, the views that a write to any of them could give a history."""
+        self._outputs: dict[Node, str] = {}
+
+    def describe(self, tensor: Tensor) -> Meta:
+        return self.inputs.describe(tensor)
+
+    def is_overridden(self, tensor: Tensor) -> bool:
+        return self.overrides.apply_to((tensor,))
+
+    def number(self, term: Any) -> Variable:
+        return Constant(term) if type(term) is int else self.inputs.shapes().number(term)
+
+    def is_size(self, node: Node) -> bool:
+        return self.inputs.symbolic is not None and self.inputs.symbolic.has_made(node)
+
+    def query(
+        self, target: Any, name: str, args: Sequence[Variable], kwargs: Mapping[str, Variable] = NO_KEYWORDS
+    ) -> Variable:
+        """The answer of a function that reads only metadata."""
+        arguments = Arguments(self.inputs, target, name, args, kwargs)
+        return self._variable(self._infer(target, arguments).result, None, arguments.tensors)
+
+    def call(
+        self, target: Any, name: str, args: Sequence[Variable], kwargs: Mapping[str, Variable] = NO_KEYWORDS
+    ) -> Variable:
+        """Add a call of a function, or of the method that `target` names."""
+        self.tracer.before_recording()
+        arguments = Arguments(self.inputs, target, name, args, kwargs)
+        signature, tensors = self._infer(target, arguments), arguments.tensors
+        result = signature.result
+        if type(result) is Result:
+            if result.same_as is not None and not signature.written and not signature.is_fallible:
+                tensor = tensors[result.same_as]
+                if name not in facts.DEPEND_ON_STRIDES or (name == "to" and "memory_format" not in kwargs):
+                    return tensor
+                if tensor.source is not None:
+                    return tensor
+        elif not _holds_only_tensors(result) or not (result or signature.written or signature.is_fallible):
+            raise Unsupported(UNMODELLED, f"{name} gives something other than tensors")
+        node = self.append(Node(target, arguments.args, arguments.kwargs))
+        if signature.written or signature.is_fallible or signature.is_random or signature.makes_leaf:
+            self._note_effects(node, name, signature, tensors)
+        elif type(result) is not Result or result.shares_with is None:
+            for tensor in tensors:
+                tensor.storage.was_read = True
+        if name in facts.RECURRENT:
+            node.effects = node.effects._replace(eager=f"{name} has a kernel of its own")
+        return self._variable(result, node, tensors)
+
+    def add(self, function: Any, values: Sequence[Variable]) -> Node:
+        """Add a call of a function of our own. The caller knows what it does."""
+        self.tracer.before_recording()
+        arguments = Arguments(self.inputs, function, "an operation", values, NO_KEYWORDS)
+        for tensor in arguments.tensors:
+            tensor.storage.was_read = True
+        return self.append(Node(function, arguments.args))
+
+    def append(self, node: Node) -> Node:
+        node.modes, node.scope = self.modes.state, self.tracer.call_path()
+        self.nodes.append(node)
+        self.size += 1
+        return node
+
+    def part_of(self, node: Node, position: int) -> Node:
+        """Add the node for one of the results of `node`."""
+        part = Node(operator.getitem, (node, position))
+        part.scope = node.scope
+        self.nodes.append(part)
+        return part
+
+    def _infer(self, target: Any, arguments: Arguments) -> Signature:
+        if self.overrides.apply_to(arguments.tensors):
+            raise Overridden(arguments.name)
+        return infer(target, arguments, self.modes)
+
+    def _note_effects(self, node: Node, name: str, signature: Signature, tensors: Sequence[Tensor]) -> None:
+        result, changed = signature.result, [position for position, _ in signature.written]
+        for position, tensor in enumerate(tensors):
+            tensor.storage.was_read |= position not in changed
+        eager = f"{name} changes whether a tensor requires a gradient" if signature.makes_leaf else None
+        for position, meta in signature.written:
+            eager = self._admit_write(name, tensors[position], meta, signature.makes_leaf) or eager
+        node.must_run = signature.is_random or signature.is_fallible or bool(changed)
+        node.effects = Effects(
+            signature.is_random, signature.is_recoverable, signature.acts_outside, eager=eager
+        )
+        for position, meta in signature.written:
+            is_returned = type(result) is Result and result.same_as == position
+            self.write(tensors[position], meta, node, name, is_returned=is_returned)
+        if signature.is_random:
+            self.writes.random_devices.update(_devices(result), [tensor.meta.device for tensor in tensors])
+        if signature.is_recoverable:
+            self.writes.before_failure(name)
+        self.writes.acts_outside |= signature.acts_outside
+
+    def _admit_write(self, name: str, tensor: Tensor, meta: Meta, makes_leaf: bool) -> str | None:
+        """Refuses a write that eager does. Says why a compiler could not perform it, if so."""
+        before, owner = tensor.meta, self.inputs.owner_of(tensor)
+        if owner and owner.source and meta.requires_grad and not before.requires_grad and not makes_leaf:
+            self.inputs.give_history(owner.source)
+        if meta.requires_grad and self.modes.state.grad and not makes_leaf:
+            _, base = self.inputs.used.get(tensor.family, (None, None))  # type: ignore[call-overload]
+            if base and base.real.requires_grad and base.field(_IS_LEAF).constant():
+                raise Unsupported(RAISES, f"{name} changes a leaf that requires a gradient")
+        if (meta.sizes, meta.strides) != (before.sizes, before.strides):
+            return f"{name} changes the shape of a tensor"
+        if before.may_overlap_itself or (owner and owner.meta.may_overlap_itself):
+            return f"{name} writes to an expanded tensor"
+        return None
+
+    def write(self, tensor: Tensor, meta: Meta, node: Node, name: str, *, is_returned: bool) -> None:
+        """`node` changes `tensor`. If `is_returned`, it stands for the tensor from now on."""
+        assert tensor.node is not None
+        storage, before = tensor.storage, tensor.meta
+        node.written += (tensor.node,)
+        makes_history = meta.requires_grad and self.modes.state.grad
+        if makes_history:
+            node.effects = node.effects._replace(writes_history=True)
+        storage.bounds = storage.number = None
+        keeps_form = meta is before and not makes_history
+        self.writes.note(tensor, self.inputs.owner_of(tensor), keeps_form=keeps_form, name=name)
+        if meta is before:
+            return
+        if tensor.kind in self.overrides.kinds and tensor.source is not None:
+            raise Unsupported(TENSOR_KIND, "the metadata of a subclass's instance is changed in place")
+        self.tracer.tell_apart(tensor)
+        if is_returned:
+            tensor.known_meta = meta
+        else:
+            self._restate(tensor, meta)
+        if meta.requires_grad and not before.requires_grad:
+            for view in self._views.get(tensor.family, ()):
+                if view is not tensor:
+                    self._restate(view, view.meta.needing_grad())
+
+    def _restate(self, tensor: Tensor, meta: Meta) -> None:
+        node = Node(restated, (tensor.node,), meta=meta)
+        node.alias, node.effects, node.scope = tensor.node, _SAME, self.tracer.call_path()
+        tensor.node, tensor.known_meta = node, meta
+        self.nodes.append(node)
+
+    def _variable(self, result: Any, node: Node | None, tensors: Sequence[Tensor]) -> Variable:
+        kind = type(result)
+        if kind is Result:
+            assert node is not None
+            node.meta = result.meta
+            return self._tensor(result, node, tensors)
+        if kind is Group:
+            items = []
+            for position, item in enumerate(result.items):
+                part = None
+                if node is not None and item is not None:
+                    part = self.part_of(node, position)
+                    part.must_run = node.must_run and not position
+                items.append(self._variable(item, part, tensors))
+            is_list = result.kind is list
+            return new_list(self.tracer, items) if is_list else new_tuple(self.tracer, items, result.kind)
+        return self.number(result.term) if kind is Symbolic else self.tracer.adopt(result)
+
+    def _tensor(self, result: Result, node: Node, tensors: Sequence[Tensor]) -> Tensor:
+        if result.same_as is not None:
+            made = tensors[result.same_as]
+            node.alias = made.node
+            node.effects = _SAME if node.effects is PURE else node.effects._replace(returns_operand=True)
+        else:
+            made = Tensor(self.tracer, torch.Tensor)
+            made.known_meta = result.meta
+        made.node = node
+        if result.same_as is None and result.shares_with is not None:
+            base = tensors[result.shares_with]
+            made.storage, node.alias = base.storage, base.node
+            if result.is_view:
+                made.family = base.family = base.family or base.node
+                if not result.meta.requires_grad:
+                    self._views.setdefault(base.family, [base]).append(made)
+        return made
+
+    def begin(self, out: Emitter) -> None:
+        self._outputs = {}
+        with self.overrides.replaying(out):
+            self.modes.replay(out)
+
+    def output(self, tensor: Tensor, out: Emitter) -> str:
+        assert tensor.node is not None
+        if (_INSPECTED, tensor.born) in self.tracer.remembered:
+            tensor.node.effects = tensor.node.effects._replace(eager="its gradient is asked for")
+        name = self._outputs[tensor.node] = out.fresh_name("result")
+        return name
+
+    def note_inspection(self, value: Variable) -> None:
+        """The step that ends this segment asks for the gradient at `value`, or at each tensor in it."""
+        value = value.force()
+        for each in exact_items(value) or [value]:
+            if type(each) is Tensor and each.source is None:
+                self.tracer.remembered[_INSPECTED, each.born] = True
+
+    def finish(self, out: Emitter, rerun: str) -> Sequence[str]:
+        for assumption in self.assumptions:
+            assumption.settle()
+        if not self.size:
+            return ()
+        outputs = list(self._outputs)
+        if any(node.must_run for node in self.nodes):
+            outputs += keep_unused(self.nodes, outputs)
+        if self.inputs.symbolic is not None:
+            self.inputs.symbolic.restate_sizes(
+                [*(node for node, _ in self.inputs.used.values()), *self.nodes]
+            )
+        origins, inputs, values = self.inputs.gather()
+        settings = (*self.modes.settings, *self.modes.flags_read.items())
+        job = Job(
+            Graph(inputs, self.nodes, outputs, self.modes.entry), self.writes.recovery(origins), settings
+        )
+        self.overrides.make_plain(origins, values)
+        self.graph_call = TorchGraphCall(out.fresh_name("graph"), job, origins, self.compilations, values)
+        lines = calling_lines(out, self.graph_call, list(self._outputs.values()), rerun)
+        return self.overrides.unobserved(out, lines)
+
+    def guards(self) -> Sequence[Guard]:
+        conditions = self.inputs.symbolic.symbols.conditions() if self.inputs.symbolic else ()
+        return [*self.inputs.type_guards(), *map(Holds, conditions)]
+
+
+def _holds_only_tensors(result: Any) -> bool:
+    if type(result) is Group:
+        return all(map(_holds_only_tensors, result.items))
+    return result is None or type(result) is Result
+
+
+def _devices(result: Any) -> list[torch.device]:
+    if type(result) is Group:
+        return [device for item in result.items for device in _devices(item)]
+    return [result.meta.device] if type(result) is Result else []

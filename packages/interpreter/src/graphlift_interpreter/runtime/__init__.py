@@ -1,0 +1,1 @@
+"""What a warm call runs: points, segments and the trampoline."""

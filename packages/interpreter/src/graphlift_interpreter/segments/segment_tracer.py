@@ -1,0 +1,94 @@
+"""The machine that traces one segment, and what it is asked to trace."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from types import CodeType
+from typing import Any, Self
+
+from graphlift_guards import Guard
+from graphlift_interpreter.diagnostics.locations import Location, Stack
+from graphlift_interpreter.domain import Domain
+from graphlift_interpreter.runtime.dynamism import Expectations
+from graphlift_interpreter.runtime.frame_state import ENTRY, Layout
+from graphlift_interpreter.runtime.trampoline import Points
+from graphlift_interpreter.segments.flattening import restore
+from graphlift_interpreter.tracing.machine import STEP_LIMIT, Machine
+from graphlift_sources import Source
+from graphlift_variables import Unsupported, Variable
+from graphlift_variables.extend import (
+    CHANGING_VALUE,
+    REQUESTED,
+)
+
+
+@dataclass
+class Request:
+    layout: Layout
+    values: Sequence[object]
+    domain: Domain
+    points: Points
+    expectations: Expectations
+    rerun: Any
+    """The exit that runs this point natively."""
+    eager_code: set[Any]
+    """The code objects whose own array operations are not to be captured."""
+    idle: int = 0
+    refuses_breaks: bool = False
+    may_specialise: bool = True
+    notes_sites: bool = False
+    causes: list[Guard] | None = None
+    """If given, it collects what led to the break, which the segment itself need not depend on."""
+    receivers: frozenset[int] = frozenset()
+    """The ids of the streams and handlers that were in place when the function was entered."""
+    remembered: dict[object, Any] = field(default_factory=dict)
+    """What a rule must not work out twice, though the segment may be traced more than once."""
+
+
+class SegmentTracer(Machine):
+    """A machine that knows which values of its point vary."""
+
+    def __init__(self, request: Request, roots: Sequence[Source], stop_at: int) -> None:
+        super().__init__(request.domain.rules, stop_at)
+        self.request, self.expectations, self.arguments = request, request.expectations, request.values
+        self.remembered, self.receivers, self._roots = request.remembered, request.receivers, roots
+        self.sites: dict[int, Stack] = {}
+        self.values = [self.load(root, value) for root, value in zip(roots, request.values, strict=True)]
+        restore(self, request.layout, self.values)
+        # With no earlier step to stop at, a generator that unwinding drops is rebuilt, and closed for real.
+        self._kept = self.unclosed_generators() if stop_at == 1 else ()
+        if request.layout is ENTRY:
+            self.unnamed = set(roots[1:])
+
+    def apart(self) -> Self:
+        request = dataclasses.replace(self.request, expectations=Expectations(), remembered={})
+        other = type(self)(request, self._roots, STEP_LIMIT)
+        other.recorder = request.domain.record(other)
+        return other
+
+    def keep_out_of_graphs(self, code: CodeType) -> None:
+        self.request.eager_code.add(code)
+
+    def freeze(self, array: Variable) -> Variable | None:
+        return self.request.domain.freeze(array)
+
+    def varies(self, source: Source, value: object) -> bool:
+        return self.expectations.varies(source, value)
+
+    def before_fixing(self, sources: Sequence[Source], *, is_hopeless: bool = False) -> None:
+        if not self.request.may_specialise or is_hopeless:
+            raise Unsupported(
+                CHANGING_VALUE, f"the value of {sources[0].name} is needed, and it keeps changing"
+            )
+
+    def before_recording(self) -> None:
+        if self.request.eager_code and self.user_frames()[-1].program.code in self.request.eager_code:
+            raise Unsupported(REQUESTED, "capture is disabled for this function")
+        if self.request.notes_sites:
+            self.sites[self.recorded] = self.locations()
+
+    def locations(self) -> Stack:
+        codes = [(frame.program.code, frame.line) for frame in self.user_frames()]
+        return tuple(Location(code.co_filename, line, code.co_name) for code, line in codes)

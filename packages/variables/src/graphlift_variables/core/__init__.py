@@ -1,0 +1,1 @@
+"""What every other module builds on: variables, the tracer, rules and breaks."""

@@ -1,0 +1,1 @@
+"""What Python does with variables: attributes, calls, identity, folding and loading."""

@@ -1,0 +1,1 @@
+"""The variables: one module for each kind of object."""
