@@ -2,7 +2,7 @@
 
 import torch
 
-from graphlift.runtime.runner import SMALL
+from graphlift.tracing.writes import SMALL
 from scenarios import Cases, attempt, compare, leaf, table, whole
 
 GOOD, BAD = torch.tensor([1]), torch.tensor([99])

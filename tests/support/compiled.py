@@ -1,34 +1,37 @@
 """Compare a compiled call with the plain one, and state how many graphs that may take."""
 
 import copy
+import types
 
 import torch
 
 import graphlift
+from graphlift.backends.registry import compiler_for
+from graphlift.extend import to_fx
 from snapshots import Snapshot, first_difference, observe
 
 
 class Counting:
-    """A backend that counts the graphs it is given, and the operations that run in them."""
+    """A backend's own compiler. It counts the graphs that it is given, and the operations that they run."""
 
     def __init__(self, inner="eager"):
-        self.inner = graphlift.lookup_backend(inner)
-        self.modules, self.ops = [], 0
+        self.inner = compiler_for(inner, None, None)
+        self.abilities, self.modules, self.ops = self.inner.abilities, [], 0
 
     @property
     def graphs(self):
         return len(self.modules)
 
-    def __call__(self, module, example_inputs):
-        self.modules.append(module)
-        size = sum(node.op.startswith("call_") for node in module.graph.nodes)
-        compiled = self.inner(module, example_inputs)
+    def compile(self, job, examples):
+        self.modules.append(to_fx(job.graph))
+        size = sum(node.op.startswith("call_") for node in self.modules[-1].graph.nodes)
+        executable = self.inner.compile(job, examples)
 
         def run(*inputs):
             self.ops += size
-            return compiled(*inputs)
+            return executable.run(*inputs)
 
-        return run
+        return types.SimpleNamespace(run=run, conditions=executable.conditions, notes=executable.notes)
 
 
 def observed(function, arguments, seed):

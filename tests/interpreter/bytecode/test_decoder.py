@@ -204,7 +204,7 @@ def test_an_unknown_python_can_import_but_not_decode():
     script = f"""
 import sys
 sys.path[:] = {sys.path!r}
-import dataclasses, inspect, typing, graphlift_interpreter, graphlift_variables.primitives
+import dataclasses, inspect, typing, graphlift_interpreter, graphlift_variables.extend
 for name in [name for name in sys.modules if name.startswith("graphlift_interpreter.bytecode")]:
     del sys.modules[name]
 sys.version_info = (3, 99, 0)

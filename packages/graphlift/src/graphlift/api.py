@@ -14,8 +14,9 @@ from typing import Any, TypeVar, overload
 import torch
 
 from graphlift import twin
-from graphlift.backends import Backend, resolve_backend
+from graphlift.backends import Backend
 from graphlift.backends.compilations import Compilations
+from graphlift.backends.protocols import Compiler
 from graphlift.backends.registry import compiler_for
 from graphlift.cache import store_for
 from graphlift.compat import markers
@@ -34,7 +35,7 @@ watchers: list[Callable[[Any], None]] = []
 class Recipe:
     """The arguments of `compile`, as a function that compiles. A copy starts with nothing captured."""
 
-    backend: str | Backend
+    backend: str | Backend | Compiler
     fullgraph: bool
     dynamic: bool | None
     mode: str | None
@@ -64,7 +65,7 @@ class Recipe:
 def compile(
     target: Target,
     *,
-    backend: str | Backend = ...,
+    backend: str | Backend | Compiler = ...,
     fullgraph: bool = ...,
     dynamic: bool | None = ...,
     mode: str | None = ...,
@@ -77,7 +78,7 @@ def compile(
 def compile(
     target: None = None,
     *,
-    backend: str | Backend = ...,
+    backend: str | Backend | Compiler = ...,
     fullgraph: bool = ...,
     dynamic: bool | None = ...,
     mode: str | None = ...,
@@ -89,7 +90,7 @@ def compile(
 def compile(
     target: Any = None,
     *,
-    backend: str | Backend = "inductor",
+    backend: str | Backend | Compiler = "inductor",
     fullgraph: bool = False,
     dynamic: bool | None = None,
     mode: str | None = None,
@@ -110,7 +111,7 @@ def compile(
     for name, value in (("fullgraph", fullgraph), ("disable", disable), ("dynamic", dynamic)):
         if not isinstance(value, bool) and not (name == "dynamic" and value is None):
             raise TypeError(f"{name} must be True or False, not {value!r}")
-    resolve_backend(backend, mode, options)
+    compiler_for(backend, mode, options)
     recipe = Recipe(backend, fullgraph, dynamic, mode, copy.copy(options))
     apply = functools.partial(_apply, recipe, disable)
     return apply if target is None else apply(target)

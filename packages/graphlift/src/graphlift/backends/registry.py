@@ -75,12 +75,18 @@ def resolve_backend(
     return functools.partial(function, **settings)
 
 
-def compiler_for(backend: str | Backend, mode: str | None, options: Mapping[str, Any] | None) -> Compiler:
-    """A backend may be a `Compiler` too. Any other is adapted."""
+def compiler_for(
+    backend: str | Backend | Compiler, mode: str | None, options: Mapping[str, Any] | None
+) -> Compiler:
+    """A `Compiler` may stand in for a backend. Any other is adapted."""
+    if isinstance(backend, Compiler):
+        if mode or options:
+            raise TypeError("a Compiler takes no `mode` or `options`; give those to its constructor")
+        return backend
     resolved = resolve_backend(backend, mode, options)
     if getattr(resolved, "func", resolved) is builtin.eager:
         return EagerCompiler()
-    return resolved if isinstance(resolved, Compiler) else PlainCompiler(resolved)
+    return PlainCompiler(resolved)
 
 
 def _check_takes(function: Backend, settings: dict[str, Any], backend: str | Backend) -> None:

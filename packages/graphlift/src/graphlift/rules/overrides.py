@@ -57,6 +57,7 @@ def _recast(tracer: TorchTracer, how: Any, tensor: Variable, cls: Variable) -> V
     disablers.append(Disabler(tracer, overrides.DisableAll))
     try:
         made = tracer.recorder.call(how, "as_subclass", (tensor,))
+        assert type(made) is Tensor
     finally:
         disablers.pop()
     made.kind = cls.constant()
