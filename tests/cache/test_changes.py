@@ -222,7 +222,7 @@ def test_other_options_are_traced_apart(options):
         (torch.version, "git_version", "a nightly"),
         (numpy, "__version__", "9.0.0"),
         (torch.backends.cpu, "get_cpu_capability", lambda: "another processor"),
-        (graphlift.rules, "taught", ["a rule"]),
+        (graphlift.rules.custom, "taught", ["a rule"]),
     ],
     ids=["graphlift", "python", "torch", "torch's commit", "numpy", "processor", "rules"],
 )

@@ -36,9 +36,9 @@ def verdicts(check, seeds):
 @pytest.mark.parametrize("batch", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, 50))])
 def test_a_change_between_processes_is_noticed(batch):
     seeds = range(batch * BATCH, (batch + 1) * BATCH)
-    wrong_when_traced, loads = in_process(verdicts, properties.same_as_cpython, seeds)
+    differences, loads = in_process(verdicts, properties.same_as_cpython, seeds)
+    assert not differences, "\n".join(differences.values())
     assert not loads
-    seeds = [seed for seed in seeds if seed not in wrong_when_traced]  # Those are for the tracer's own tests.
     for check in (properties.same_as_cpython, properties.same_when_changed_first):
         differences, loads = in_process(verdicts, check, seeds)
         assert not differences, "\n".join(differences.values())

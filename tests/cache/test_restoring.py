@@ -192,6 +192,7 @@ REGIONS = {
     "own frame disabled": "outside(x) + 1",
     "default subclass": "g(x.as_subclass(Tagged))",
 }
+NOT_STORED = {"own frame disabled": "disable(recursive=False)", "default subclass": "an object of type set"}
 
 
 @pytest.mark.parametrize("name", REGIONS)
@@ -202,7 +203,11 @@ def test_a_region_is_restored_or_explained_and_sees_an_edit(name):
     )
     source = program(REGIONS[name], definitions)
     first, second = start(source), start(source)
-    assert (first.not_stored or not second.captures) and not second.warnings
+    if name in NOT_STORED:
+        assert NOT_STORED[name] in "".join(first.not_stored) and second.captures
+    else:
+        assert not first.not_stored and second.loads and not second.captures
+    assert not second.warnings
     assert start(source.replace("x * 2", "x * 3")).seen != first.seen
 
 
@@ -330,7 +335,7 @@ def test_the_printed_report_says_why():
 @pytest.mark.parametrize("stranger", ["object()", "[]", "lambda: 1", "torch.ones(1)", "frozenset('ab')"])
 def test_an_unknown_part_of_a_segment_costs_a_trace_and_no_warning(stranger):
     source = f"""
-    from graphlift_interpreter.segments import Body
+    from graphlift_interpreter.segments.emitting import Body
     def finish(self, *args, finish=Body.finish, **kwargs):
         self.out.constant({stranger})
         return finish(self, *args, **kwargs)

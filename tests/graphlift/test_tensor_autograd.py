@@ -301,6 +301,7 @@ def a_parametrisation(jit):
         "the_caller_differentiates_by_a_result",
         "the_caller_goes_backward_from_each_result",
         "hooks_on_saved_tensors",
+        "write_gives_history",
     ],
 )
 def test_as_in_eager(case, backend):

@@ -160,6 +160,8 @@ CASES["a_warning_comes_once"] = lambda jit: jit(torch.nn.functional.mse_loss)(wh
     CASES,
     only_eager=[
         "unhandled_large",
+        "assertion",
+        "unhandled_with_history",
         "a_write_that_was_never_reached_leaves_histories_valid",
         "wrong_unused_result",
         "wrong_unused_without_kernel",

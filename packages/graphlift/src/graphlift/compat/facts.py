@@ -39,6 +39,13 @@ RECURRENT = _named("lstm gru rnn_tanh rnn_relu")
 OVERWRITE = _named("copy_ setitem __setitem__ index_copy_ fill_ zero_ masked_fill_ index_fill_")
 """In-place operations that do not read what they replace."""
 
+WELL_PREDICTED = _named(
+    """add sub mul truediv div neg pow rsqrt sqrt exp tanh sigmoid relu gelu silu cos sin softmax log_softmax
+    iadd isub imul add_ mul_ mean sum linear matmul bmm addmm layer_norm batch_norm group_norm embedding
+    dropout conv1d conv2d conv3d clone contiguous cat"""
+)
+"""On contiguous floats of one dtype, torch's shape rules tell all that these kernels do."""
+
 _ATTENTION = ("scaled_dot_product_attention", "multi_head_attention_forward")
 SETTINGS_BY_OP: dict[str, tuple[Callable[[], object], ...]] = {
     **dict.fromkeys(_ATTENTION, names.ATTENTION_FLAGS),

@@ -23,18 +23,36 @@ _set_hooks_tracing = torch._C._autograd._saved_tensors_hooks_set_tracing
 """While this is on, the user's hooks for saved tensors are not called."""
 _running = threading.local()
 # A failed op is reported by the real call that follows; torch's own report of it would be noise.
-logging.getLogger(fake_tensor.__name__).addFilter(lambda _: not getattr(_running, "active", False))
+logging.getLogger(fake_tensor.__name__).addFilter(lambda _: getattr(_running, "heard", None) is None)
 
 
 class _WhileFaking:
     """Stands for the pattern in a warnings filter. `catch_warnings` would act on every thread."""
 
     def match(self, text: str) -> bool:
-        """The real call will warn again, unless the warning is from C++, which may give it only once."""
-        return getattr(_running, "active", False) and "(Triggered internally at" not in text
+        heard = getattr(_running, "heard", None)
+        if heard is not None:
+            heard.append(text)
+        return heard is not None
 
 
 _SILENCE = ("ignore", _WhileFaking(), Warning, None, 0)
+
+
+@contextlib.contextmanager
+def unheard() -> Iterator[list[str]]:
+    """The user's hooks for saved tensors are not called, and the texts of warnings go into the list."""
+    filters: Any = warnings.filters
+    outer, _running.heard = getattr(_running, "heard", None), []
+    filters.insert(0, _SILENCE)
+    was_tracing = _set_hooks_tracing(True)
+    try:
+        yield _running.heard
+    finally:
+        _running.heard = outer
+        _set_hooks_tracing(was_tracing)
+        with contextlib.suppress(ValueError):
+            filters.remove(_SILENCE)
 
 
 @dataclass
@@ -47,6 +65,9 @@ class Conduct:
     is_recoverable: bool = False
     acts_outside: bool = False
     """Whether it acts on the world, so that it must run exactly once."""
+    is_foreign: bool = False
+    """Whether it calls an operator that is not torch's own."""
+    warnings: list[str] = field(default_factory=list)
 
 
 class WatchedMode(FakeMode):
@@ -66,18 +87,8 @@ class WatchedMode(FakeMode):
         # Symbolic sizes need torch's Python rules. But that for dropout copies even when it is off.
         in_python = self.shape_env is not None and "dropout" not in name
         symbolic = enable_python_dispatcher() if in_python else contextlib.nullcontext()
-        filters: Any = warnings.filters
-        _running.active = True
-        filters.insert(0, _SILENCE)
-        was_tracing = _set_hooks_tracing(True)
-        try:
-            with self, symbolic:
-                yield self.conduct
-        finally:
-            _running.active = False
-            _set_hooks_tracing(was_tracing)
-            with contextlib.suppress(ValueError):
-                filters.remove(_SILENCE)
+        with unheard() as self.conduct.warnings, self, symbolic:
+            yield self.conduct
 
 
 @functools.cache
@@ -99,7 +110,11 @@ def _note(conduct: Conduct, op: Any, args: Sequence[Any], kwargs: dict[str, Any]
         is_off = given.get("train") is False or ("attention" in name and not given.get("dropout_p"))
         conduct.is_random |= is_random and not is_off
     if op.namespace in ("aten", "prims"):
-        divides_ints = name.startswith(facts.DIVISIONS) and not any(map(_is_inexact, args))
+        divides_ints = (
+            name.startswith(facts.DIVISIONS)
+            and not any(map(_is_inexact, args))
+            and not _is_safe_divisor(args[-1])
+        )
         has_deviations = name == "normal" and op._overloadname.partition("_")[2].startswith("Tensor")
         indexes = name.startswith(facts.INDEXES)
         conduct.is_recoverable |= divides_ints or has_deviations or name.startswith(facts.CHECK_DATA)
@@ -107,8 +122,12 @@ def _note(conduct: Conduct, op: Any, args: Sequence[Any], kwargs: dict[str, Any]
         conduct.is_fallible |= indexes or conduct.is_recoverable
         conduct.acts_outside |= name == "_print"
     else:
-        conduct.is_fallible = conduct.is_recoverable = True
+        conduct.is_fallible = conduct.is_recoverable = conduct.is_foreign = True
         conduct.acts_outside |= "c10d" in op.namespace or not (schema.returns or schema.is_mutable)
+
+
+def _is_safe_divisor(value: object) -> bool:
+    return type(value) is int and value != 0
 
 
 def _is_inexact(value: object) -> bool:
@@ -148,6 +167,13 @@ def make_fake(
         if requires_grad and not is_leaf and not inference:
             return _Identity.apply(fake.detach(), fake)  # type: ignore[no-any-return, no-untyped-call]
     return fake
+
+
+def with_history(tensor: torch.Tensor) -> torch.Tensor:
+    """An alias that requires a gradient and is no leaf, so that it may be changed in place."""
+    with torch.enable_grad():
+        leaf = tensor.detach().requires_grad_()
+        return _Identity.apply(tensor.detach(), leaf)  # type: ignore[no-any-return, no-untyped-call]
 
 
 class _Identity(torch.autograd.Function):

@@ -75,7 +75,7 @@ class Node:
 
 
 class Input(Node):
-    """A tensor, or else an int or a float as `target` says."""
+    """A tensor, or else an int, a float or an object as `target` says. Only eager nodes take an object."""
 
     __slots__ = ("is_size", "is_weight", "name")
 
@@ -87,6 +87,13 @@ class Input(Node):
 def restated(tensor: Any) -> Any:
     """The target of a node that only gives a tensor the metadata which a write has left it with."""
     return tensor
+
+
+def identity(node: Node) -> Node:
+    """The first node that stands for the same tensor object."""
+    while node.alias is not None and node.effects.returns_operand:
+        node = node.alias
+    return node
 
 
 def map_nodes(argument: Any, convert: Callable[[Any], Any]) -> Any:

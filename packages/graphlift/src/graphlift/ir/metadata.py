@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -66,6 +66,24 @@ class Meta:
     def needing_grad(self, needs: bool = True) -> Meta:
         return Meta(self.dtype, self.device, self.sizes, self.strides, needs, self.inference)
 
+    def with_strides(self, strides: tuple[Any, ...]) -> Meta:
+        return Meta(self.dtype, self.device, self.sizes, strides, self.requires_grad, self.inference)
+
+    @property
+    def is_contiguous(self) -> bool:
+        """Whether its strides, which must be ints, are exactly those of a new tensor."""
+        return self.strides == dense_strides(self.sizes, range(len(self.sizes)))
+
+    def has_layout_of(self, other: Meta) -> bool:
+        """Whether the strides agree wherever they matter."""
+        pairs = zip(self.sizes, self.strides, other.strides, strict=True)
+        return 0 in self.sizes or all(size == 1 or ours == theirs for size, ours, theirs in pairs)
+
+    def dense_order(self) -> list[int] | None:
+        """Its dimensions from the outermost in memory; None if it has gaps or overlaps."""
+        order = sorted(range(len(self.sizes)), key=lambda dim: -self.strides[dim])
+        return order if self.has_layout_of(self.with_strides(dense_strides(self.sizes, order))) else None
+
     def mapped(self, convert: Callable[[Any], Any]) -> Meta:
         sizes, strides = (tuple(map(convert, terms)) for terms in (self.sizes, self.strides))
         return Meta(self.dtype, self.device, sizes, strides, self.requires_grad, self.inference)
@@ -82,3 +100,12 @@ class Meta:
             inference=self.inference,
             **options,
         )
+
+
+def dense_strides(sizes: Sequence[Any], order: Sequence[int]) -> tuple[Any, ...]:
+    """`order` lists the dimensions from the outermost in memory."""
+    strides, step = [1] * len(sizes), 1
+    for dim in reversed(order):
+        strides[dim] = step
+        step = step * (sizes[dim] or 1)
+    return tuple(strides)

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from graphlift.compat import autograd
-from graphlift.ir.graph import Node
+from graphlift.ir.graph import Input, Node
 from graphlift.rules import polyfills
 from graphlift.rules.backwards import Rehearsal
 from graphlift.rules.rulebook import RULES
@@ -187,6 +187,8 @@ class _Application:
         objection: str | None
         if any(tensor.storage.owner is not None for tensor in dirty):
             objection = "is for a change to an input of the graph"
+        elif any(type(each) is Input and each.target in (float, object) for each in node.args):
+            objection = "is given a float or an object that varies"
         elif templates.get(autograd.MATERIALISES) is False and len(outputs) > 1:
             objection = "is told which outputs were used"
         else:

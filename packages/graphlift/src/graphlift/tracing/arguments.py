@@ -15,7 +15,7 @@ from graphlift.ir.graph import Node
 from graphlift.tracing.breaks import ARGUMENT
 from graphlift.tracing.inputs import Inputs
 from graphlift.tracing.tensor import Tensor
-from graphlift_variables import Constant, Unsupported, Variable
+from graphlift_variables import Constant, Instance, Unsupported, Variable
 from graphlift_variables.extend import Class, List, Number, Scalar, Slice, Tuple, exact_items
 
 _OWN_KEYS = frozenset(
@@ -26,11 +26,30 @@ _AS_DTYPE = {float: torch.float64, int: torch.int64, bool: torch.bool, complex: 
 
 
 class Arguments:
-    __slots__ = ("args", "inputs", "is_static", "key", "kwargs", "name", "numbers", "tensors")
+    __slots__ = (
+        "args",
+        "inputs",
+        "is_static",
+        "key",
+        "kwargs",
+        "name",
+        "numbers",
+        "takes_anything",
+        "tensors",
+    )
 
     def __init__(
-        self, inputs: Inputs, target: Any, name: str, args: Sequence[Variable], kwargs: Mapping[str, Variable]
+        self,
+        inputs: Inputs,
+        target: Any,
+        name: str,
+        args: Sequence[Variable],
+        kwargs: Mapping[str, Variable],
+        *,
+        takes_anything: bool = False,
     ) -> None:
+        """With `takes_anything`, floats that vary and objects from outside are inputs of the graph."""
+        self.takes_anything = takes_anything
         self.inputs, self.name = inputs, name
         self.tensors: list[Tensor] = []
         """Each distinct tensor, in order."""
@@ -43,7 +62,16 @@ class Arguments:
         self.kwargs = {at: self._top(target, at, value.force()) for at, value in kwargs.items()}
 
     def _top(self, target: Any, position: int | str, value: Variable) -> Any:
-        if type(value) is Number and value.kind is float and accepts_varying_float(target, position):
+        if (
+            self.takes_anything
+            and value.source is not None
+            and isinstance(value, Instance)
+            and not value.is_array
+        ):
+            return self.inputs.object_input(value.source, value.real)
+        is_float = type(value) is Number and value.kind is float
+        if is_float and (self.takes_anything or accepts_varying_float(target, position)):
+            assert type(value) is Number
             node = self.inputs.float_input(value)
             self.numbers[node] = 1.0
             self.key.append(float)

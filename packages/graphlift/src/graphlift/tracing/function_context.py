@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import enum
+import types
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -13,6 +15,8 @@ from graphlift.tracing.tensor import Tensor
 from graphlift_effects import CannotEmit, Emitter
 from graphlift_variables import Constant, Instance, Tracer, Unsupported, Variable
 from graphlift_variables.extend import NONE, Dict, List, Number, Tuple, boolean, new_tuple
+
+_LONG_LIVED = (type, types.ModuleType, types.FunctionType, enum.Enum, torch.nn.Module)
 
 
 class Context(Instance):
@@ -57,11 +61,13 @@ class Packer:
     def template(self, value: Any) -> Any:
         value = value.force()
         kind = type(value)
-        if kind is Tensor or (kind is Number and value.kind is int):
+        is_old = isinstance(value, Instance) and value.source is not None
+        is_passing = is_old and kind is not Tuple and not issubclass(value.kind, _LONG_LIVED)
+        if kind is Tensor or kind is Number or is_passing:
             if value not in self.values:
                 self.values.append(value)
             return _Slot(self.values.index(value))
-        if kind is Constant or kind is Number:
+        if kind is Constant:
             return value.constant()
         if kind is Tuple and value.kind in (tuple, torch.Size):
             return _Container(value.kind, tuple(map(self.template, value.items)))
@@ -71,7 +77,6 @@ class Packer:
             return _Container(list, tuple(map(self.template, value.items)))
         if kind is Dict and value.kind is dict and is_own and all(type(key) is str for key in value.entries):
             return _Container(dict, tuple(map(self.template, value.entries.values())), tuple(value.entries))
-        is_old = isinstance(value, Instance) and value.source is not None
         if is_old:
             self._tracer.pin(value.source, value.real)
             return value.real

@@ -37,6 +37,7 @@ class Inputs:
         self.seen: dict[Node, Variable] | None = None
         """While a subgraph is traced: the variable behind each node that an operation was given."""
         self._floats: dict[Any, tuple[Input, Number]] = {}
+        self._objects: dict[Source, tuple[Input, object]] = {}
         self.found: list[Tensor] = []
         self._with_history: list[Tensor] = []
         self.used: dict[Source, tuple[Input, Tensor]] = {}
@@ -54,6 +55,9 @@ class Inputs:
         if key not in self._floats:
             self._floats[key] = Input(float, f"f{len(self._floats)}"), number
         return self._floats[key][0]
+
+    def object_input(self, source: Source, value: object) -> Input:
+        return self._objects.setdefault(source, (Input(object, f"o{len(self._objects)}"), value))[0]
 
     def owner_of(self, tensor: Tensor) -> Tensor | None:
         """The input whose memory `tensor` shares."""
@@ -152,6 +156,7 @@ class Inputs:
         ]
         entries += [(source, node, tensor.real) for source, (node, tensor) in self.used.items()]
         entries += [(each.expression, node, float_tensor(each.hint)) for node, each in self._floats.values()]
+        entries += [(source, node, value) for source, (node, value) in self._objects.items()]
         return [each[0] for each in entries], [each[1] for each in entries], [each[2] for each in entries]
 
 

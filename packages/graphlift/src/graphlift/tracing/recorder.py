@@ -10,8 +10,8 @@ import torch
 
 from graphlift.backends.compilations import Compilations
 from graphlift.backends.graph_call import TorchGraphCall
-from graphlift.compat import facts, names
-from graphlift.ir.graph import PURE, Effects, Graph, Node, keep_unused, restated
+from graphlift.compat import facts, names, overrides
+from graphlift.ir.graph import PURE, Effects, Graph, Node, identity, keep_unused, restated
 from graphlift.ir.job import Job
 from graphlift.ir.metadata import Meta
 from graphlift.tracing.arguments import Arguments
@@ -21,7 +21,7 @@ from graphlift.tracing.inference import infer
 from graphlift.tracing.inputs import Inputs
 from graphlift.tracing.modes import Modes
 from graphlift.tracing.overrides import Overridden, Overrides
-from graphlift.tracing.signatures import Group, Result, Signature, Symbolic
+from graphlift.tracing.signatures import Group, Result, Signature, Symbolic, results_in
 from graphlift.tracing.tensor import Tensor
 from graphlift.tracing.writes import Writes
 from graphlift_effects import Emitter
@@ -107,14 +107,14 @@ class Recorder(GraphRecorder):
         elif type(result) is not Result or result.shares_with is None:
             for tensor in tensors:
                 tensor.storage.was_read = True
-        if name in facts.RECURRENT:
-            node.effects = node.effects._replace(eager=f"{name} has a kernel of its own")
+        if signature.eager:
+            node.effects, node.must_run = node.effects._replace(eager=signature.eager), True
         return self._variable(result, node, tensors)
 
     def add(self, function: Any, values: Sequence[Variable]) -> Node:
         """Add a call of a function of our own. The caller knows what it does."""
         self.tracer.before_recording()
-        arguments = Arguments(self.inputs, function, "an operation", values, NO_KEYWORDS)
+        arguments = Arguments(self.inputs, function, "an operation", values, NO_KEYWORDS, takes_anything=True)
         for tensor in arguments.tensors:
             tensor.storage.was_read = True
         return self.append(Node(function, arguments.args))
@@ -144,16 +144,26 @@ class Recorder(GraphRecorder):
         eager = f"{name} changes whether a tensor requires a gradient" if signature.makes_leaf else None
         for position, meta in signature.written:
             eager = self._admit_write(name, tensors[position], meta, signature.makes_leaf) or eager
-        node.must_run = signature.is_random or signature.is_fallible or bool(changed)
-        node.effects = Effects(
-            signature.is_random, signature.is_recoverable, signature.acts_outside, eager=eager
+        if _overlaps_itself(node, changed, tensors):
+            eager = f"{name} reads memory that it writes"
+        # Autograd refuses to record a write to some views, and later uses of others.
+        may_be_refused = self.modes.state.grad and any(
+            meta.requires_grad and (tensors[at].storage.owner or tensors[at].storage.has_restricted_view)
+            for at, meta in signature.written
         )
+        is_fallible = signature.is_recoverable or may_be_refused or eager is not None
+        node.must_run = signature.is_random or signature.is_fallible or bool(changed)
+        node.effects = Effects(signature.is_random, is_fallible, signature.acts_outside, eager=eager)
+        if is_fallible:
+            self.writes.before_failure(name)
         for position, meta in signature.written:
             is_returned = type(result) is Result and result.same_as == position
             self.write(tensors[position], meta, node, name, is_returned=is_returned)
         if signature.is_random:
-            self.writes.random_devices.update(_devices(result), [tensor.meta.device for tensor in tensors])
-        if signature.is_recoverable:
+            self.writes.random_devices.update(
+                [each.meta.device for each in results_in(result)], [each.meta.device for each in tensors]
+            )
+        if signature.is_recoverable and changed:  # It may fail half way.
             self.writes.before_failure(name)
         self.writes.acts_outside |= signature.acts_outside
 
@@ -234,6 +244,7 @@ class Recorder(GraphRecorder):
             base = tensors[result.shares_with]
             made.storage, node.alias = base.storage, base.node
             if result.is_view:
+                made.storage.has_restricted_view |= node.modes is None or not node.modes.grad
                 made.family = base.family = base.family or base.node
                 if not result.meta.requires_grad:
                     self._views.setdefault(base.family, [base]).append(made)
@@ -270,7 +281,8 @@ class Recorder(GraphRecorder):
             self.inputs.symbolic.restate_sizes(
                 [*(node for node, _ in self.inputs.used.values()), *self.nodes]
             )
-        origins, inputs, values = self.inputs.gather()
+        with overrides.modes_removed():
+            origins, inputs, values = self.inputs.gather()
         settings = (*self.modes.settings, *self.modes.flags_read.items())
         job = Job(
             Graph(inputs, self.nodes, outputs, self.modes.entry), self.writes.recovery(origins), settings
@@ -291,7 +303,14 @@ def _holds_only_tensors(result: Any) -> bool:
     return result is None or type(result) is Result
 
 
-def _devices(result: Any) -> list[torch.device]:
-    if type(result) is Group:
-        return [device for item in result.items for device in _devices(item)]
-    return [result.meta.device] if type(result) is Result else []
+def _overlaps_itself(node: Node, changed: Sequence[int], tensors: Sequence[Tensor]) -> bool:
+    """Whether a written operand shares memory with another. `x[i] += y` ends with a harmless case of that."""
+    if not any(
+        tensors[at].storage is each.storage for at in changed for each in tensors if each is not tensors[at]
+    ):
+        return False
+    if node.target is not operator.setitem or type(node.args[2]) is not Node:
+        return True
+    part = identity(node.args[2])
+    is_put_back = part.target is operator.getitem and identity(part.args[0]) is identity(node.args[0])
+    return not (is_put_back and part.args[1] == node.args[1])

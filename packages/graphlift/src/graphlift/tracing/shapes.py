@@ -15,7 +15,6 @@ from graphlift.ir.graph import Graph, Input, Nested, Node
 from graphlift.ir.sizes import INT_OPERATIONS
 from graphlift.tracing.signatures import Memo
 from graphlift_guards import Expression, Holds
-from graphlift_guards.extend import fold_expression
 from graphlift_interpreter.extend import FrameTracer
 from graphlift_sources import Source
 from graphlift_variables import Constant, Variable
@@ -141,7 +140,7 @@ class Shapes:
     def restate_sizes(self, nodes: Iterable[Node]) -> None:
         """Put the metadata of finished nodes in terms of the graph's int inputs, not the trace's symbols."""
         restate = functools.cache(lambda meta: meta.mapped(over_inputs))
-        over_inputs = functools.cache(self._over_inputs)
+        over_inputs = functools.cache(lambda term: self._over_inputs(self.symbols.expression(term)))
         for node in nodes:
             if node.meta is not None and not node.meta.is_static:
                 node.meta = restate(node.meta)
@@ -149,11 +148,12 @@ class Shapes:
                 for graph in node.target.graphs:  # A subgraph has inputs of its own.
                     _forget_sizes(graph)
 
-    def _over_inputs(self, term: Any) -> Any:
-        if type(term) is int:
-            return term
-        expression = self.symbols.expression(term)
-        return fold_expression(expression, self.input, lambda *parts: parts)
+    def _over_inputs(self, expression: Any) -> Any:
+        if type(expression) in (int, float, bool):
+            return expression
+        if type(expression) is tuple and expression not in self._hints:
+            return expression[0], *map(self._over_inputs, expression[1:])
+        return self.input(expression)
 
 
 def _forget_sizes(graph: Graph) -> None:

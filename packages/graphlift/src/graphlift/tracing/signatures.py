@@ -51,6 +51,14 @@ class Signature(NamedTuple):
     acts_outside: bool
     makes_leaf: bool
     """Whether a tensor comes to require a gradient with no history."""
+    eager: str | None = None
+    """Why only its own kernel does all that it does, if so."""
+
+
+def results_in(result: Any) -> list[Result]:
+    if type(result) is Group:
+        return [each for item in result.items for each in results_in(item)]
+    return [result] if type(result) is Result else []
 
 
 class Memo(dict[Any, Signature]):
@@ -72,7 +80,7 @@ def observe(
     term_of: Callable[[Any], Any],
 ) -> Signature:
     """Make the call `run` on the fakes `tensors`. `term_of` gives the term for an int or SymInt."""
-    reader = _Reader(tensors, term_of)
+    reader = Reader(tensors, term_of)
     forms = [(tensor.shape, tensor.stride(), tensor.requires_grad) for tensor in tensors]
     try:
         with mode.watching(name) as conduct:
@@ -115,7 +123,7 @@ def _refusal(name: str, error: Exception) -> Unsupported:
     return Unsupported(RAISES, f"{name} raises {type(error).__name__}: {str(error).partition(chr(10))[0]}")
 
 
-class _Reader:
+class Reader:
     def __init__(self, tensors: Sequence[torch.Tensor], term_of: Callable[[Any], Any]) -> None:
         self.tensors, self.term_of = tensors, term_of
         self.storages = [fakes.storage_id(tensor) for tensor in tensors]

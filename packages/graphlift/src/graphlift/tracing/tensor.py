@@ -20,7 +20,7 @@ GRAD = vars(names.TensorBase)["grad"]
 class Storage:
     """The memory behind some tensors."""
 
-    __slots__ = ("bounds", "number", "owner", "was_read")
+    __slots__ = ("bounds", "has_restricted_view", "number", "owner", "was_read")
 
     def __init__(self, owner: Source | None = None) -> None:
         self.owner = owner
@@ -30,6 +30,8 @@ class Storage:
         self.number: Variable | None = None
         """The one int or bool that it is known to hold."""
         self.was_read = False
+        self.has_restricted_view = False
+        """Whether a view of it was made without grad mode, or together with others."""
 
 
 class Recording(Protocol):

@@ -76,7 +76,7 @@ def why_missed(checks: Sequence[Check], layout: Layout, values: Any) -> Miss:
         reason = SHAPE
     elif type(guard) is Is and (guard.obj is None or type(guard.obj) is bool):
         reason = VALUE_CHANGED
-    elif change.kind is Kind.MISSING or change.aspect == "length":
+    elif change.kind is Kind.MISSING or change.aspect == "length" or _is_length(source):
         reason = CONTENTS
     if root.kind != "local":
         return Miss(reason, change, False)
@@ -89,6 +89,10 @@ def why_missed(checks: Sequence[Check], layout: Layout, values: Any) -> Miss:
         name = excerpt(top.program, top.pc - 1) or "<result>"
         change = change._replace(subject=_STACK_VALUE.sub(lambda _: name, change.subject, count=1))
     return Miss(reason, change, _ends_loop(guard, values) or (is_result and _is_decision(guard, values[-1])))
+
+
+def _is_length(source: Source) -> bool:
+    return source.kind == "query" and getattr(source.arguments[0], "__name__", "") == "__len__"
 
 
 def _special_size(guard: Guard, values: Any) -> Change | None:
