@@ -192,7 +192,10 @@ REGIONS = {
     "own frame disabled": "outside(x) + 1",
     "default subclass": "g(x.as_subclass(Tagged))",
 }
-NOT_STORED = {"own frame disabled": "disable(recursive=False)", "default subclass": "an object of type set"}
+REGIONS_NOT_STORED = {
+    "own frame disabled": "disable(recursive=False)",
+    "default subclass": "an object of type set",
+}
 
 
 @pytest.mark.parametrize("name", REGIONS)
@@ -203,8 +206,8 @@ def test_a_region_is_restored_or_explained_and_sees_an_edit(name):
     )
     source = program(REGIONS[name], definitions)
     first, second = start(source), start(source)
-    if name in NOT_STORED:
-        assert NOT_STORED[name] in "".join(first.not_stored) and second.captures
+    if name in REGIONS_NOT_STORED:
+        assert REGIONS_NOT_STORED[name] in "".join(first.not_stored) and second.captures
     else:
         assert not first.not_stored and second.loads and not second.captures
     assert not second.warnings

@@ -25,6 +25,8 @@ class Effects(NamedTuple):
     """Whether autograd records its write."""
     returns_operand: bool = False
     """Whether its result is its `alias` itself, and not a view of that."""
+    is_check: bool = False
+    """Whether all that it does is to raise for some data, so that it may run later than its turn."""
     eager: str | None = None
     """Why no compiler may rewrite it, if so."""
 
@@ -43,6 +45,7 @@ class Node:
         "meta",
         "modes",
         "must_run",
+        "number",
         "scope",
         "target",
         "written",
@@ -58,6 +61,8 @@ class Node:
         self.target, self.args, self.kwargs, self.meta = target, args, kwargs, meta
         self.must_run = False
         """Whether it could be told that it was skipped, though nothing uses its result."""
+        self.number: type | None = None
+        """`int`, `float` or `bool`, if its result is a Python number that comes from the data of tensors."""
         self.effects = PURE
         self.alias: Node | None = None
         """The operand whose memory its result shares."""

@@ -63,6 +63,7 @@ class Rules:
         """Immutable types whose instances are compared by identity."""
         self.readable: set[type] = _Types(base.readable if base else None)
         """C types outside the standard library whose getters have no side effects."""
+        self._base = base  # What it inherits from further up comes through that.
         self._heirs: weakref.WeakSet[Rules] = weakref.WeakSet()
         if base is not None:
             base._heirs.add(self)
