@@ -117,6 +117,18 @@ def fuzz(session: nox.Session) -> None:
     _run_script(session, ROOT / "tests/fuzz/run.py")
 
 
+@nox.session(name="fuzz-tensors")
+def fuzz_tensors(session: nox.Session) -> None:
+    """Compare generated tensor programs with plain Python. `-- --help` lists the options."""
+    _run_script(session, ROOT / "tests/fuzz/run_tensors.py")
+
+
+@nox.session(name="fuzz-operators")
+def fuzz_operators(session: nox.Session) -> None:
+    """Compare torch's samples of each operator, in several layouts, with plain Python."""
+    _run_script(session, ROOT / "tests/fuzz/run_operators.py")
+
+
 @nox.session
 def cpython(session: nox.Session) -> None:
     """Run CPython's own tests under graphlift."""
