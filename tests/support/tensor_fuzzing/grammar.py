@@ -113,9 +113,8 @@ FACTS = [
 AUTOGRAD = table("""
     $h.register_hook(noting("$h"));; $h.register_hook(lambda grad: grad if grad is None else -grad)
     $g.retain_grad(); kept.append($g);; weigh($g).backward(retain_graph=True);; $g.sum().backward()
-
-        $v = torch.autograd.grad(weigh($g), $g2, retain_graph=True)[0].clone(memory_format=torch.contiguous_format)
-    $v = torch.autograd.grad($g.sum(), $g2, create_graph=True)[0].clone(memory_format=torch.contiguous_format)
+    $v = torch.autograd.grad(weigh($g), $g2, retain_graph=True)[0]; $v = packed($v)
+    $v = torch.autograd.grad($g.sum(), $g2, create_graph=True)[0]; $v = packed($v)
     facts.append({"item": $g.sum().item()}); $h2.register_hook(noting("$h2"))
     graphlift.graph_break(); $g.retain_grad(); kept.append($g);; $v = $weight.grad * 1;; $weight.grad = None
 """)

@@ -109,6 +109,10 @@ def weigh(x):
     return (x * torch.arange(1, x.numel() + 1).remainder(7).sub(2.5).view(x.shape)).sum()
 
 
+def packed(x):
+    return x.clone(memory_format=torch.contiguous_format)
+
+
 def noting(name):
     return lambda grad: hooked.setdefault(name, []).append(grad if grad is None else grad.detach().clone())
 

@@ -23,11 +23,11 @@ def describe(label, things, *, exact, layouts=True):
             aspects = {"dtype": part.dtype, "shape": tuple(part.shape), "requires_grad": part.requires_grad}
             if layouts:
                 aspects |= _layout(part, exact) | _aliases(part, path, objects, storages)
-            aspects["values"] = part.detach().to_dense().resolve_conj().clone()
+            aspects["values"] = part.detach().to_dense().resolve_conj().flatten().clone()
         elif isinstance(part, Exception):
             aspects = {"error": _error(part, exact)}
         elif isinstance(part, float):
-            aspects = {"values": torch.tensor(part, dtype=torch.float64)}
+            aspects = {"values": torch.tensor([part], dtype=torch.float64)}
         else:
             aspects = {"value": repr(part)}
         kind = "tensor" if isinstance(part, torch.Tensor) else type(part).__name__

@@ -93,9 +93,9 @@ def write(function, args, kwargs):
     seen = []
     for x in _dense_parts(function(*args, **kwargs)):
         x.contiguous().fill_(1)
-        seen.append(x.clone(memory_format=torch.contiguous_format))
+        seen.append(library.packed(x))
         x.fill_(0)
-    return seen + [x.clone(memory_format=torch.contiguous_format) for x in _dense_parts(args)], []
+    return seen + [library.packed(x) for x in _dense_parts(args)], []
 
 
 def _dense_parts(result):
