@@ -175,7 +175,7 @@ def _show(expected, actual):
     plain, compiled = expected.value, actual.value
     if expected.aspect == "values":
         a, b = plain, compiled
-        worst = (a.cdouble() - b.cdouble()).abs().nan_to_num(torch.inf).masked_fill(a.isnan() & b.isnan(), 0)
+        worst = (a.double() - b.double()).abs().nan_to_num(torch.inf).masked_fill(a.isnan() & b.isnan(), 0)
         at = int(worst.argmax())
         plain, compiled = f"{a[at].item()!r} at {at}", repr(b[at].item())
     return (

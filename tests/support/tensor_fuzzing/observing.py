@@ -23,7 +23,7 @@ def describe(label, things, *, exact, layouts=True):
             aspects = {"dtype": part.dtype, "shape": tuple(part.shape), "requires_grad": part.requires_grad}
             if layouts:
                 aspects |= _layout(part, exact) | _aliases(part, path, objects, storages)
-            aspects["values"] = part.detach().to_dense().resolve_conj().flatten().clone()
+            aspects["values"] = _numbers(part)
         elif isinstance(part, Exception):
             aspects = {"error": _error(part, exact)}
         elif isinstance(part, float):
@@ -35,6 +35,13 @@ def describe(label, things, *, exact, layouts=True):
         facts.append(Fact(label, path, "error" if isinstance(part, Exception) else "type", presence))
         facts += [Fact(label, path, aspect, value) for aspect, value in aspects.items()]
     return facts
+
+
+def _numbers(tensor):
+    """A flat copy, of a real type that has kernels for arithmetic."""
+    x = tensor.detach().to_dense().resolve_conj().flatten()
+    x = torch.view_as_real(x).flatten() if x.is_complex() else x
+    return x.float() if x.is_floating_point() and x.itemsize == 1 else x.clone()
 
 
 def _layout(tensor, exact):
@@ -72,8 +79,6 @@ def same(first, second, *, exact):
     if first.aspect != "values":
         return first.value == second.value
     a, b = first.value, second.value
-    if a.is_complex():
-        a, b = torch.view_as_real(a), torch.view_as_real(b)
     if not a.is_floating_point():
         return torch.equal(a, b)
     if torch.equal(a, b) and not (exact and (a == 0).any()):

@@ -88,13 +88,9 @@ def _written(op, args, result):
 
 def explains(expected, actual, others):
     """Whether the tensor `actual` is about as near to `expected` as those of `others` are."""
-    expected, actual, *others = (_real(x) for x in (expected, actual, *others))
+    expected, actual, *others = (x.double() for x in (expected, actual, *others))
     spread = torch.stack([_distance(expected, other) for other in others]).amax(0)
     return bool((_distance(expected, actual) <= _MARGIN * spread).all())
-
-
-def _real(x):
-    return (torch.view_as_real(x) if x.is_complex() else x).double()
 
 
 def _distance(a, b):
