@@ -104,13 +104,14 @@ def _dense_parts(result):
 
 def compare(name, case, probe, backend):
     """`probe` is `look` or `write`."""
-    is_uninitialized = OPERATORS[name].has_nondeterministic_output
+    # Such numbers differ between two plain calls: `empty`'s, and the last bits of LAPACK's `gelsy`.
+    is_unrepeatable = OPERATORS[name].has_nondeterministic_output or name.startswith("linalg.lstsq")
 
     def caller(f):
         args, kwargs = tree_map_only(torch.Tensor, _copied, case.arguments)
         outcome = library.attempt(f, case.function, args, kwargs)
         out, facts = (outcome, []) if isinstance(outcome, Exception) else outcome
-        if is_uninitialized:
+        if is_unrepeatable:
             out = tree_map_only(torch.Tensor, torch.Tensor.zero_, out)
         names["see"]("after the call", inputs=args, out=out, facts=facts)
         names["see"]("generator", draw=torch.rand(1))
