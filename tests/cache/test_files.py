@@ -11,9 +11,9 @@ import pytest
 import torch
 
 import graphlift
-from graphlift.cache import directory
-from graphlift.cache.directory import MEGABYTE, Directory
 from graphlift.cli import main
+from graphlift.files import directory
+from graphlift.files.directory import MEGABYTE, Directory
 from restarts import files, in_process, launch, root, run, start
 
 PROGRAM = """

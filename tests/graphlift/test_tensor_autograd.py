@@ -294,15 +294,6 @@ def a_parametrisation(jit):
     return before, compiled(x)
 
 
-@table(
-    CASES,
-    only_eager=[
-        "a_hook_after_a_break",
-        "the_caller_differentiates_by_a_result",
-        "the_caller_goes_backward_from_each_result",
-        "hooks_on_saved_tensors",
-        "write_gives_history",
-    ],
-)
+@table(CASES)
 def test_as_in_eager(case, backend):
     compare(case, backend)

@@ -156,17 +156,6 @@ CASES.update({f"wrong_{name}": mistaken(mistake) for name, mistake in MISTAKES.i
 CASES["a_warning_comes_once"] = lambda jit: jit(torch.nn.functional.mse_loss)(whole(2), whole(2, 1)).shape
 
 
-@table(
-    CASES,
-    only_eager=[
-        "unhandled_large",
-        "assertion",
-        "unhandled_with_history",
-        "a_write_that_was_never_reached_leaves_histories_valid",
-        "wrong_unused_result",
-        "wrong_unused_without_kernel",
-        "a_warning_comes_once",
-    ],
-)
+@table(CASES)
 def test_as_in_eager(case, backend):
     compare(case, backend)

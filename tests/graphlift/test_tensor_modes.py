@@ -230,7 +230,7 @@ def draws_in_a_fork(w, x):
     return inside, torch.rand(2)
 
 
-@table(CASES, only_eager=["draws_dropout_of_all", "no_inference"])
+@table(CASES)
 def test_as_in_eager(case, backend):
     compare(case, backend)
 

@@ -245,10 +245,7 @@ def an_embedding_that_renormalises(jit):
     return jit(layer)(torch.tensor([0, 2])).round(), layer.weight.round()
 
 
-@table(
-    CASES,
-    only_eager=["overlap_in_one_op", "inputs_that_share_memory_through_numpy", "a_write_through_data_is_not"],
-)
+@table(CASES)
 def test_as_in_eager(case, backend):
     compare(case, backend)
 

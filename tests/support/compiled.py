@@ -6,6 +6,7 @@ import types
 import torch
 
 import graphlift
+from graphlift.backends.builtin import Choices
 from graphlift.backends.registry import compiler_for
 from graphlift.extend import to_fx
 from snapshots import Snapshot, first_difference, observe
@@ -15,7 +16,7 @@ class Counting:
     """A backend's own compiler. It counts the graphs that it is given, and the operations that they run."""
 
     def __init__(self, inner="eager"):
-        self.inner = compiler_for(inner, None, None)
+        self.inner = compiler_for(inner, Choices())
         self.abilities, self.modules, self.ops = self.inner.abilities, [], 0
 
     @property

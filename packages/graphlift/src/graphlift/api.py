@@ -14,8 +14,10 @@ from typing import Any, TypeVar, overload
 import torch
 
 from graphlift import twin
-from graphlift.backends import Backend
+from graphlift.backends import Backend, plain
+from graphlift.backends.builtin import Choices
 from graphlift.backends.compilations import Compilations
+from graphlift.backends.kernels import catalogue
 from graphlift.backends.protocols import Compiler
 from graphlift.backends.registry import compiler_for
 from graphlift.cache import store_for
@@ -40,13 +42,19 @@ class Recipe:
     dynamic: bool | None
     mode: str | None
     options: Mapping[str, Any] | None
+    share_blocks: bool = True
+    background: bool = False
+
+    @property
+    def choices(self) -> Choices:
+        return Choices(self.mode, self.options, self.share_blocks, self.background)
 
     def __deepcopy__(self, memo: object) -> Recipe:
         return self
 
     def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
         strict = os.environ.get("GRAPHLIFT_STRICT") == "1"
-        compiler = compiler_for(self.backend, self.mode, self.options)
+        compiler = compiler_for(self.backend, self.choices)
         domain = TorchDomain(Compilations(compiler, strict=strict or self.fullgraph), self.dynamic)
         store = store_for(domain.compilations, self.backend, self.mode, self.options)
         capturer = Capturer(
@@ -111,7 +119,7 @@ def compile(
     for name, value in (("fullgraph", fullgraph), ("disable", disable), ("dynamic", dynamic)):
         if not isinstance(value, bool) and not (name == "dynamic" and value is None):
             raise TypeError(f"{name} must be True or False, not {value!r}")
-    compiler_for(backend, mode, options)
+    compiler_for(backend, Choices(mode, options))
     recipe = Recipe(backend, fullgraph, dynamic, mode, copy.copy(options))
     apply = functools.partial(_apply, recipe, disable)
     return apply if target is None else apply(target)
@@ -159,6 +167,8 @@ def compilations_of(cache: Cache) -> Compilations:
 
 def reset() -> None:
     """Forget everything that has been captured in this process."""
+    plain.forget()
+    catalogue.forget()
     for cache in list(_caches):
         cache.clear()
         compilations_of(cache).clear()

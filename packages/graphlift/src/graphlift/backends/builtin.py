@@ -1,78 +1,100 @@
-"""The built-in backends. Each leaves the graph that it is given as it was, and imports its compiler late.
+"""The built-in backends. Each is a plain backend too, which leaves the graph that it is given as it was.
 
 All three take Inductor's `mode` and `options`, so that one word switches a call to `eager` for debugging.
 """
 
-import copy
+from __future__ import annotations
+
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from torch import fx
 
-from graphlift.backends import float_rules, floats
-from graphlift.backends.ambient_modes import Compile, compile_in_ambient_mode
-from graphlift.backends.freezing import compile_frozen
-from graphlift.backends.plain import AS_IS
+from graphlift.backends import whole_graphs
+from graphlift.backends.kernels.catalogue import Shelf
+from graphlift.backends.kernels.compilers import EagerKernels, InductorKernels
+from graphlift.backends.offers import AS_IS, Offer
+from graphlift.backends.pipeline import Pipeline
+from graphlift.backends.plain import EagerCompiler, PlainCompiler
+from graphlift.backends.protocols import Compiler
 from graphlift.backends.settings import inductor_config
-from graphlift.compat import compilers
+from graphlift.compat import compilers, machine
+from graphlift.files.shelf import shelf_from_environment
 
-_Options = Mapping[str, Any] | None
+_NEED_WHOLE_GRAPHS = ("freezing", "pre_grad_custom_pass", "pre_grad_fusion_options")
+"""These options act on a graph before it is lowered, with its weights at hand."""
 
 
-def eager(
-    gm: fx.GraphModule, example_inputs: Sequence[Any], *, mode: str | None = None, options: _Options = None
-) -> Callable[..., Any]:
-    """Run the graph as it is."""
+class Choices(NamedTuple):
+    """The arguments of `compile` that a compiler heeds."""
+
+    mode: str | None = None
+    options: Mapping[str, Any] | None = None
+    shares_blocks: bool = True
+    in_background: bool = False
+
+
+@dataclass(frozen=True)
+class BuiltIn:
+    name: str
+    compiler: Callable[[Choices, Shelf | None], Compiler]
+    compile_whole: Callable[[fx.GraphModule, Sequence[Any], Choices], Callable[..., Any]]
+    """What it does with a graph that graphlift did not make, or that has been changed since."""
+
+    def __call__(
+        self,
+        gm: fx.GraphModule,
+        example_inputs: Sequence[Any],
+        *,
+        mode: str | None = None,
+        options: Mapping[str, Any] | None = None,
+    ) -> Callable[..., Any]:
+        choices = Choices(mode, options)
+        compiler = self.compiler(choices, shelf_from_environment())
+        if isinstance(compiler, Pipeline) and (offer := Offer.of(gm)):
+            return offer.accept(compiler, example_inputs)
+        return self.compile_whole(gm, example_inputs, choices)
+
+    def __reduce__(self) -> str:
+        return self.name
+
+    @property
+    def __name__(self) -> str:
+        return self.name
+
+
+def _as_it_is(gm: fx.GraphModule, example_inputs: Sequence[Any], choices: Choices) -> Callable[..., Any]:
     if AS_IS in gm.meta:
         gm.meta[AS_IS] = True
     return gm.forward
 
 
-def aot_eager(
-    gm: fx.GraphModule, example_inputs: Sequence[Any], *, mode: str | None = None, options: _Options = None
+def _inductor_compiler(choices: Choices, shelf: Shelf | None) -> Compiler:
+    settings = inductor_config(choices.mode, choices.options)
+    everywhere = machine.changed_settings().get("torch._inductor.config", {})
+    if (
+        any({**everywhere, **settings}.get(name) for name in _NEED_WHOLE_GRAPHS)
+        or machine.freezes_by_variable()
+    ):
+        return PlainCompiler(functools.partial(_whole_with_inductor, choices=choices))
+    return Pipeline(InductorKernels(settings), shelf, shares_blocks=choices.shares_blocks)
+
+
+def _whole_with_inductor(
+    gm: fx.GraphModule, example_inputs: Sequence[Any], choices: Choices
 ) -> Callable[..., Any]:
-    """Trace forward and backward with AOTAutograd, and run both with eager kernels."""
-    return _trace(gm, example_inputs, compilers.run_aot_eager)
+    return whole_graphs.with_inductor(gm, example_inputs, inductor_config(choices.mode, choices.options))
 
 
-def inductor(
-    gm: fx.GraphModule, example_inputs: Sequence[Any], *, mode: str | None = None, options: _Options = None
-) -> Callable[..., Any]:
-    """Generate kernels with Inductor."""
-    config = inductor_config(mode, options)
-    run = functools.partial(
-        compilers.run_inductor,
-        config=config,
-        cacheable={floats.call_with_float_tensors: (floats, float_rules)},
-    )
-
-    def compile_graph(graph: fx.GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
-        if compilers.inductor_freezes(config):
-            return compile_frozen(graph, inputs, run, gm.forward)
-        return run(graph, inputs)
-
-    return _trace(gm, example_inputs, compile_graph)
-
-
-def from_torch(name: str) -> Callable[..., Any]:
-    """The backend that torch knows as `name`. Those that ship with torch trace the graph, as ours do."""
-    backend = compilers.torch_backend(name)
-    if not getattr(backend, "__module__", "").startswith("torch."):
-        return backend
-
-    @functools.wraps(backend, updated=())
-    def adapted(gm: fx.GraphModule, example_inputs: Sequence[Any], **settings: Any) -> Any:
-        return _trace(gm, example_inputs, lambda graph, inputs: backend(graph, list(inputs), **settings))
-
-    return adapted
-
-
-def _trace(gm: fx.GraphModule, example_inputs: Sequence[Any], compile_graph: Compile) -> Callable[..., Any]:
-    """The compiler gets a graph of its own, which shares `gm`'s tensors and none of its annotations."""
-    if AS_IS in gm.meta:
-        return eager(gm, example_inputs)
-    graph = copy.deepcopy(gm.graph)
-    floats.tensorify_floats(graph)
-    with compilers.compiling(example_inputs):
-        return compile_in_ambient_mode(fx.GraphModule(gm, graph), example_inputs, compile_graph)
+eager = BuiltIn("eager", lambda choices, shelf: EagerCompiler(), _as_it_is)
+"""Runs the graph as it is."""
+aot_eager = BuiltIn(
+    "aot_eager",
+    lambda choices, shelf: Pipeline(EagerKernels(), shares_blocks=choices.shares_blocks),
+    lambda gm, example_inputs, choices: whole_graphs.traced(gm, example_inputs, compilers.run_aot_eager),
+)
+"""Lowers the graph as `inductor` does, and runs the result with eager kernels."""
+inductor = BuiltIn("inductor", _inductor_compiler, _whole_with_inductor)
+"""Generates kernels with Inductor."""

@@ -13,6 +13,7 @@ from graphlift.backends.protocols import Compiler, Executable
 from graphlift.compat import overrides
 from graphlift.ir.export import to_fx
 from graphlift.ir.job import Job
+from graphlift.ir.pieces import key_in_process
 from graphlift.runtime.runner import Runner
 from graphlift_guards import Expression
 
@@ -38,7 +39,7 @@ class Compilations:
     def runner_for(self, job: Job, examples: Sequence[Any]) -> tuple[Runner, Sequence[Expression]]:
         """The runner, and what the compiler assumed of the graph's int inputs."""
         is_symbolic = any(node.target is int for node in job.graph.inputs)
-        key = None if is_symbolic else (job.graph.key(), *job[1:])
+        key = None if is_symbolic else key_in_process(job)
         if key in self._static:
             return self._static[key], ()
         runner, started = Runner(job, self._blame), time.perf_counter()

@@ -80,7 +80,7 @@ _FUNCTION_NAMES: dict[Callable[..., Any], str] = {
 }
 
 
-def _name_of(target: object) -> str:
+def name_of(target: object) -> str:
     if isinstance(target, str):
         return target
     return _FUNCTION_NAMES.get(target, "") if isinstance(target, type(len)) else ""
@@ -92,7 +92,7 @@ def accepts_varying_float(target: object, position_or_keyword: int | str) -> boo
     `target` is a torch function, a function of `operator`, or a Tensor method's name, where position 0 is
     the tensor itself. The result's metadata never depends on the value of an accepted argument.
     """
-    spelling = _SPELLINGS.get(_name_of(target))
+    spelling = _SPELLINGS.get(name_of(target))
     return spelling is not None and spelling.accepts(position_or_keyword)
 
 
@@ -113,7 +113,7 @@ def tensorify_floats(graph: fx.Graph) -> None:
         args, kwargs = fx.map_arg((node.args, node.kwargs), lambda value: tensors.get(value, value))
         with graph.inserting_before(node):
             call = graph.call_function(
-                call_with_float_tensors, (_name_of(node.target), varying, *args), dict(kwargs)
+                call_with_float_tensors, (name_of(node.target), varying, *args), dict(kwargs)
             )
         node.replace_all_uses_with(call, propagate_meta=True)
         graph.erase_node(node)

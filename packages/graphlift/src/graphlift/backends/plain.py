@@ -2,46 +2,110 @@
 
 from __future__ import annotations
 
+import collections
+import dataclasses
+import functools
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import torch
 from torch import fx
 
-from graphlift.backends.protocols import Abilities, Backend, Compiled, Executable
+from graphlift.backends.glue import glue
+from graphlift.backends.offers import AS_IS, Offer
+from graphlift.backends.protocols import Abilities, Backend, Compiled, Executable, Notes
+from graphlift.backends.variants import Variants
 from graphlift.compat import fakes, markers
-from graphlift.ir.export import on_demand, to_fx
-from graphlift.ir.job import Job
+from graphlift.ir.export import as_function, on_demand, to_fx
+from graphlift.ir.graph import Nested, Node
+from graphlift.ir.job import Job, Recovery
+from graphlift.ir.pieces import PieceCall, is_settled, key_in_process
+from graphlift.ir.planning import plan
 from graphlift.ir.sizes import symbolic_value
 from graphlift.runtime import generators
 from graphlift.runtime.autograd_fixups import with_fixups
 from graphlift.runtime.overlap import unless_overlapping
+from graphlift.runtime.replay import Eagerly
 from graphlift_guards import Expression
+from graphlift_guards.extend import fold_expression
 
-AS_IS = "graphlift_as_is"
-"""In the `meta` of a graph that a tracing compiler would get wrong. A backend that can run it sets this."""
 _HOST = torch.device("cpu")
 
 
+_MOST_SHARED = 64
+_shared: collections.OrderedDict[object, list[tuple[Job, Executable, Backend]]] = collections.OrderedDict()
+"""What backends made lately, so that compiled functions with equal graphs call a backend once."""
+
+
+def forget() -> None:
+    _shared.clear()
+
+
 class PlainCompiler:
+    """With `identity`, which stands for the backend and its settings, its results serve other functions too."""
+
     abilities = Abilities()
 
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
+    def __init__(self, backend: Backend, identity: Hashable | None = None) -> None:
+        self._backend, self._identity = backend, identity
 
     def compile(self, job: Job, examples: Sequence[Any]) -> Executable:
-        module = to_fx(job.graph)
-        reasons = [node.effects.eager for node in job.graph.nodes if node.effects.eager]
-        if reasons:
-            module.meta[AS_IS] = False
-        run, conditions = self._offer(job, module, examples)
-        if module.meta.get(AS_IS) or run == module.forward:
+        if self._identity is None or not all(map(is_settled, job.graph.nodes)):
+            return self._compile(job, examples)
+        key = self._identity, key_in_process(job)
+        values = dict(zip(job.graph.inputs, examples, strict=True))
+        for earlier, made, _ in _shared.get(key, ()):
+            ours = dict(zip(earlier.graph.inputs, job.graph.inputs, strict=True))
+            conditions = [
+                fold_expression(each, ours.__getitem__, lambda *parts: parts) for each in made.conditions
+            ]
+            if all(fold_expression(each, values.__getitem__) for each in conditions):
+                return Compiled(made.run, conditions, made.notes)
+        made = self._compile(job, examples)
+        _shared.setdefault(key, []).append((job, made, self._backend))
+        while len(_shared) > _MOST_SHARED:
+            _shared.popitem(last=False)
+        return made
+
+    def _compile(self, job: Job, examples: Sequence[Any]) -> Executable:
+        offer = Offer(job)
+        module = offer.module()
+        try:
+            run, conditions = self._offer(job, module, examples)
+        except Exception:
+            if not offer.was_traced:
+                raise
+            return self._in_parts(job)
+        finally:
+            offer.is_open = False
+        if offer.accepted:
+            return Compiled(run, conditions, offer.accepted[-1].notes)
+        if offer.was_traced and not module.meta.get(AS_IS):
+            return self._in_parts(job)
+        if offer.is_delicate or run == module.forward:
             return Compiled(run, conditions)
-        if reasons:
-            return Compiled(to_fx(job.graph).forward, (), reasons)
-        plain = on_demand(job.graph)
-        return Compiled(unless_overlapping(job, with_fixups(job, run), plain), conditions)
+        return Compiled(unless_overlapping(job, with_fixups(job, run), on_demand(job.graph)), conditions)
+
+    def _in_parts(self, job: Job) -> Executable:
+        """The backend traces graphs, so it gets the parts between the eager nodes, each when it is first run."""
+        made = plan(job, shares_blocks=False)
+        callees = {node: as_function(node.target) for node in made.graph.nodes if type(node.target) is Nested}
+        callees |= {
+            node: self._part(job, node) for node in made.graph.nodes if type(node.target) is PieceCall
+        }
+        run = unless_overlapping(job, glue(made.graph, callees), on_demand(job.graph))
+        return Compiled(run, (), lambda: Notes(made.eager))
+
+    def _part(self, whole: Job, call: Node) -> Callable[[list[Any]], Any]:
+        assert call.modes is not None
+        graph = dataclasses.replace(call.target.piece.graph, modes=call.modes)
+        written = tuple(sorted(Eagerly(call.target.piece).written))
+        job = Job(
+            graph, Recovery(watched=written, random_devices=whole.recovery.random_devices), whole.settings
+        )
+        variants = Variants(job, functools.partial(self._compile, job))
+        return lambda inputs: variants.run(*inputs)
 
     def _offer(
         self, job: Job, module: fx.GraphModule, values: Sequence[Any]

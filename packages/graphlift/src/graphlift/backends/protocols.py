@@ -32,8 +32,9 @@ class Executable(Protocol):
     def conditions(self) -> Sequence[Expression]:
         """What it assumes of the graph's int inputs, which are the leaves. These become guards."""
 
-    def notes(self) -> Notes:
-        """What `explain` is to say of it now."""
+    @property
+    def notes(self) -> Callable[[], Notes]:
+        """Gives what `explain` is to say of it by then."""
 
 
 class Notes(NamedTuple):
@@ -59,7 +60,4 @@ class Compiled(NamedTuple):
 
     run: Callable[..., Sequence[Any]]
     conditions: Sequence[Expression] = ()
-    eager_kernels: Sequence[str] = ()
-
-    def notes(self) -> Notes:
-        return Notes(self.eager_kernels)
+    notes: Callable[[], Notes] = Notes

@@ -5,11 +5,13 @@ import inspect
 from collections.abc import Mapping
 from typing import Any
 
-from graphlift.backends import builtin
-from graphlift.backends.plain import EagerCompiler, PlainCompiler
+from graphlift.backends import builtin, whole_graphs
+from graphlift.backends.builtin import BuiltIn, Choices
+from graphlift.backends.plain import PlainCompiler
 from graphlift.backends.protocols import Backend, Compiler
 from graphlift.backends.settings import inductor_config, unknown_name
 from graphlift.compat import compilers
+from graphlift.files.shelf import shelf_from_environment
 
 _BUILT_IN: dict[str, Backend] = {
     "eager": builtin.eager,
@@ -47,7 +49,7 @@ def lookup_backend(name: str | Backend) -> Backend:
     if name in _registered:
         return _registered[name]
     if name in compilers.torch_backend_names(debug=True):
-        return builtin.from_torch(name)
+        return whole_graphs.from_torch(name)
     known = sorted({*_BUILT_IN, _INT8, *_registered, *compilers.torch_backend_names(debug=False)})
     raise ValueError(f"{unknown_name('backend', name, known)} Known backends: {', '.join(known)}.")
 
@@ -75,18 +77,21 @@ def resolve_backend(
     return functools.partial(function, **settings)
 
 
-def compiler_for(
-    backend: str | Backend | Compiler, mode: str | None, options: Mapping[str, Any] | None
-) -> Compiler:
-    """A `Compiler` may stand in for a backend. Any other is adapted."""
+def compiler_for(backend: str | Backend | Compiler, choices: Choices) -> Compiler:
+    """A `Compiler` may stand in for a backend. Any other that is not built in is adapted."""
     if isinstance(backend, Compiler):
-        if mode or options:
+        if choices.mode or choices.options:
             raise TypeError("a Compiler takes no `mode` or `options`; give those to its constructor")
         return backend
-    resolved = resolve_backend(backend, mode, options)
-    if getattr(resolved, "func", resolved) is builtin.eager:
-        return EagerCompiler()
-    return PlainCompiler(resolved)
+    resolved = resolve_backend(backend, choices.mode, choices.options)
+    function = (
+        _registered.get(backend, _BUILT_IN.get(backend, backend)) if isinstance(backend, str) else backend
+    )
+    if isinstance(function, BuiltIn):
+        return function.compiler(choices, shelf_from_environment())
+    is_shared = choices.shares_blocks and getattr(getattr(resolved, "func", resolved), "shares_results", True)
+    key = (function if isinstance(function, str) else id(function)), choices.mode, repr(choices.options)
+    return PlainCompiler(resolved, key if is_shared else None)
 
 
 def _check_takes(function: Backend, settings: dict[str, Any], backend: str | Backend) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from graphlift.cache.directory import MEGABYTE, Directory, Entry, is_enabled
+from graphlift.files.directory import CODE, MEGABYTE, Directory, Entry, is_enabled
 
 
 def describe() -> str:
@@ -34,5 +34,7 @@ def clear() -> str:
 
 
 def _amount(entries: Sequence[Entry]) -> str:
-    count, size = sum(bool(entry.key) for entry in entries), sum(entry.size for entry in entries)
-    return f"{count} segment{'' if count == 1 else 's'} ({size / MEGABYTE:.1f} MB)"
+    ranks, size = [entry.rank for entry in entries if entry.key], sum(entry.size for entry in entries)
+    files = ranks.count(CODE)
+    count, code = len(ranks) - files, f" and {files} file{'' if files == 1 else 's'} of code" if files else ""
+    return f"{count} segment{'' if count == 1 else 's'}{code} ({size / MEGABYTE:.1f} MB)"

@@ -18,12 +18,11 @@ import numpy
 import torch
 
 from graphlift.compat import markers, names
+from graphlift.files.version import OWN_PACKAGES
 from graphlift_sources import Constant, Source
 from graphlift_sources.extend import class_dict, show
 from graphlift_variables.extend import C_FIELDS, C_METHODS, MRO, TUPLE_GETTER, is_fixed
 
-_LAYERS = ("sources", "guards", "effects", "variables", "interpreter")
-OWN_PACKAGES = frozenset(["graphlift", *(f"graphlift_{layer}" for layer in _LAYERS)])
 _KEYED_PACKAGES = frozenset({*OWN_PACKAGES, "torch", "numpy", *sys.stdlib_module_names})
 DESCRIPTORS = (*C_METHODS, *C_FIELDS)
 _KNOWN_BY_TEXT = (torch.dtype, torch.layout, torch.memory_format, torch.finfo, torch.iinfo, numpy.ufunc)

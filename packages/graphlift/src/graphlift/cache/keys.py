@@ -2,20 +2,15 @@
 
 from __future__ import annotations
 
-import hashlib
-import importlib.util
-import os
-import platform
-import sys
 import types
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-import numpy
 import torch
 
-from graphlift.cache.fingerprints import OWN_PACKAGES, class_name, code_digest, digest
-from graphlift.compat import markers, names
+from graphlift.cache.fingerprints import class_name, code_digest, digest
+from graphlift.compat import machine, markers, names
+from graphlift.files import version
 from graphlift.rules import custom
 from graphlift_interpreter.extend import ENTRY, Point
 from graphlift_sources.extend import instance_dict, show
@@ -23,34 +18,10 @@ from graphlift_sources.extend import instance_dict, show
 _WIDEST = 32
 
 
-def _source_digest() -> bytes | None:
-    """Of every file in graphlift's packages; None if they are not plain files."""
-    total = hashlib.sha256()
-    for package in sorted(OWN_PACKAGES):
-        spec = importlib.util.find_spec(package)
-        if spec is None or not spec.origin or not os.path.isfile(spec.origin):
-            return None
-        for folder, inner, files in os.walk(os.path.dirname(spec.origin)):
-            inner[:] = sorted(name for name in inner if name != "__pycache__")
-            for name in sorted(name for name in files if name.endswith((".py", ".pyc", ".so"))):
-                try:
-                    with open(os.path.join(folder, name), "rb") as file:
-                        total.update(digest(name) + file.read())
-                except OSError:
-                    return None
-    return total.digest()
-
-
-SOURCE_DIGEST = _source_digest()
-"""Taken on import: by the first call, an upgrade may have replaced the files of the code that is running."""
-
-
 def _environment() -> object:
     """The hardware is here because it chooses kernels, and so the strides of their results."""
-    versions = sys.version, str(torch.__version__), torch.version.git_version, numpy.__version__
-    cpu = sys.platform, platform.machine(), torch.backends.cpu.get_cpu_capability()
-    gpu = torch.cuda.is_initialized() and (torch.cuda.current_device(), torch.cuda.get_device_name())
-    return SOURCE_DIGEST, versions, cpu, gpu
+    gpus = {torch.device("cuda", torch.cuda.current_device())} if torch.cuda.is_initialized() else set()
+    return version.environment(), machine.accelerator(gpus)
 
 
 def recipe_of(backend: object, mode: str | None, options: Mapping[str, object] | None) -> str:

@@ -12,8 +12,9 @@ import types
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from graphlift.cache.fingerprints import DESCRIPTORS, OWN_PACKAGES, is_keyed, is_known_by_value, module_of
+from graphlift.cache.fingerprints import DESCRIPTORS, is_keyed, is_known_by_value, module_of
 from graphlift.compat import markers, names
+from graphlift.files.version import OWN_PACKAGES
 from graphlift_guards import CodeIs, Equals, Guard, Is, TensorMatches, TypeIs
 from graphlift_interpreter.extend import Layout
 from graphlift_sources import Constant, Missing, Source

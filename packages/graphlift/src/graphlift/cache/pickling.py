@@ -13,16 +13,10 @@ from typing import Any
 import numpy
 import torch
 
-from graphlift.cache.fingerprints import (
-    OWN_PACKAGES,
-    NotStorable,
-    class_name,
-    fingerprint_of,
-    links_of,
-    module_of,
-)
+from graphlift.cache.fingerprints import NotStorable, class_name, fingerprint_of, links_of, module_of
 from graphlift.cache.object_paths import ObjectPaths, frames_root, holder_of, is_own, modules_root
 from graphlift.compat.overrides import DisableAll
+from graphlift.files.version import OWN_PACKAGES
 from graphlift.ir.graph import Graph, Input, Node
 from graphlift.ir.metadata import Meta
 from graphlift_guards import Distinct, Guard, Is, IsNot, KeyOrder, TensorMatches

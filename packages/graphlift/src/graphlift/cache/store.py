@@ -10,9 +10,10 @@ from collections.abc import Mapping, Sequence
 
 from graphlift.backends.compilations import Compilations
 from graphlift.cache import entries, keys
-from graphlift.cache.directory import Directory, Entry, NotPrivate, is_enabled
 from graphlift.cache.fingerprints import NotStorable
 from graphlift.cache.pickling import Mismatch
+from graphlift.files import version
+from graphlift.files.directory import Directory, Entry, NotPrivate, is_enabled
 from graphlift_guards import Guard
 from graphlift_interpreter.extend import ENTRY, ENTRY_LIMIT, RESUME_LIMIT, Point, Segment
 from graphlift_sources import Source
@@ -81,7 +82,7 @@ class DiskStore:
         disputes += [entries.mismatch_of(each.check, values).source for each in point.segments[-_SIBLINGS:]]
         variants = 2 * (ENTRY_LIMIT if point.layout is ENTRY else RESUME_LIMIT)
         try:
-            if keys.SOURCE_DIGEST is None:
+            if version.SOURCE_DIGEST is None:
                 raise NotStorable("graphlift's own files cannot be read")
             payload = entries.encode(point, segment, causes, list(filter(None, disputes)))
             key = keys.key_of(point, values, self._recipe)

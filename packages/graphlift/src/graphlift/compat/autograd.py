@@ -1,6 +1,7 @@
 """The inside of `torch.autograd.Function`, of the engine, and of forward-mode differentiation."""
 
 import functools
+import operator
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,6 +10,7 @@ import torch
 from torch.autograd import Function, forward_ad
 from torch.autograd.graph import get_gradient_edge
 from torch.utils import checkpoint
+from torch.utils._python_dispatch import TorchDispatchMode
 
 APPLY = getattr(vars(Function)["apply"], "__func__", vars(Function)["apply"])
 """A function of the class and the arguments. From torch 2.14 it is written in C."""
@@ -99,3 +101,105 @@ def as_it_stands(tensor: torch.Tensor) -> torch.Tensor:
         return tensor
     with torch.enable_grad():
         return _Alias.apply(tensor)  # type: ignore[no-any-return, no-untyped-call]
+
+
+raw_apply: Callable[..., Any] = vars(torch._C._FunctionBase)["apply"].__get__
+"""Given None and a class: its `apply`, without the Python that prepares for `torch.func`."""
+bump_versions: Callable[[Sequence[torch.Tensor]], None] = torch._C._increment_version
+_KEYS: Any = torch._C.DispatchKey
+_ABOVE_KERNELS = functools.reduce(
+    operator.or_,
+    [
+        torch._C.DispatchKeySet(getattr(_KEYS, name))
+        for name in dir(_KEYS)
+        if name.startswith(("Autocast", "AutogradFunctionality", "AutogradOther", "ADInplaceOrView"))
+    ],
+)
+only_kernels: Callable[[], Any] = functools.partial(torch._C._ExcludeDispatchKeyGuard, _ABOVE_KERNELS)
+"""A context in which no call is recorded, cast, tracked as a view or counted as a write."""
+_DENSE = functools.reduce(
+    operator.or_,
+    [torch._C.DispatchKeySet(getattr(_KEYS, name)) for name in ("CPU", "CUDA", "XPU", "MPS", "Meta")],
+    _ABOVE_KERNELS,
+).raw_repr()
+
+
+def is_ordinary(tensor: torch.Tensor) -> bool:
+    """Whether compiled code can read it: it is not sparse, batched, lazily zero or otherwise wrapped."""
+    return not torch._C._dispatch_keys(tensor).raw_repr() & ~_DENSE
+
+
+def order_of(node: Any) -> int:
+    """Autograd runs nodes from the highest of these down."""
+    return int(node._sequence_nr())
+
+
+def gradient_forms(node: Any) -> Sequence[Any]:
+    """The `shape` and `dtype` of each gradient that `node` takes."""
+    return node._input_metadata  # type: ignore[no-any-return]
+
+
+def call_node(node: Any, grads: Sequence[torch.Tensor | None]) -> Sequence[torch.Tensor | None]:
+    """What `node` passes along each of its `next_functions`."""
+    if not isinstance(node, torch._C._FunctionBase):
+        results = node(*grads)
+        return results if isinstance(results, tuple) else (results,)
+    like = next(each for each in grads if each is not None)
+    given = [
+        like.new_zeros(form.shape, dtype=form.dtype) if grad is None else grad
+        for grad, form in zip(grads, gradient_forms(node), strict=True)
+    ]
+    results = node.apply(*given)  # type: ignore[attr-defined]
+    results = results if isinstance(results, tuple) else (results,)
+    needed = iter([result for result, needs in zip(results, node.needs_input_grad, strict=False) if needs])
+    return [None if following is None else next(needed) for following, _ in node.next_functions]
+
+
+def is_partial_pass(node: Any) -> bool:
+    """Whether the backward pass that is running needs only some of the gradients that `node` gives."""
+    for following, _ in node.next_functions:
+        try:
+            if following is not None and not torch._C._will_engine_execute_node(following):
+                return True
+        except RuntimeError:  # It is a leaf that `autograd.grad` was asked about.
+            continue
+    return False
+
+
+def is_in_backward() -> bool:
+    return torch._C._current_graph_task_id() != -1
+
+
+class _Errand(Function):
+    @staticmethod
+    def forward(ctx: Any, leaf: torch.Tensor, errand: Callable[[], None]) -> torch.Tensor:
+        ctx.errand = errand
+        return leaf.clone()
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Any) -> tuple[None, None]:
+        ctx.errand()
+        return None, None
+
+
+def outside_this_pass(function: Callable[[], Any]) -> Any:
+    """A node that is called during a backward pass leaves out the gradients which that pass does not need."""
+    if not is_in_backward():
+        return function()
+    results, records = [], torch.is_grad_enabled()
+
+    def errand() -> None:
+        with torch.set_grad_enabled(records):
+            results.append(function())
+
+    with torch.enable_grad():
+        leaf = torch.zeros((), device="cpu", requires_grad=True)
+        _Errand.apply(leaf, errand).backward()  # type: ignore[no-untyped-call]
+    return results.pop()
+
+
+class AsWhenTraced(TorchDispatchMode):
+    """Changes nothing. But under any mode, torch's composite operations take the paths that they trace."""
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return func(*args, **(kwargs or {}))

@@ -17,6 +17,11 @@ from torch import fx
 from torch._guards import GuardSource, Source, TracingContext, detect_fake_mode, tracing
 
 Compiled = Callable[..., Any]
+NO_COMPILER = (
+    "The inductor backend needs a C++ compiler and found none. Install one (`apt install g++`, "
+    "`dnf install gcc-c++` or `xcode-select --install`) or name yours in the variable CXX. "
+    "The backends 'aot_eager' and 'eager' need none."
+)
 _tracing_alone = threading.RLock()
 os.register_at_fork(after_in_child=_tracing_alone._at_fork_reinit)  # type: ignore[attr-defined]
 
@@ -81,6 +86,11 @@ def was_folded(weight: torch.Tensor) -> bool:
 def write_count(tensor: torch.Tensor) -> int:
     """How often `tensor` was changed in place. Inference tensors keep no count."""
     return 0 if tensor.is_inference() else tensor._version
+
+
+def tracing_alone() -> contextlib.AbstractContextManager[object]:
+    """fx patches `nn.Module` for the whole process while it traces, and two tracers would undo each other's."""
+    return _tracing_alone
 
 
 @contextlib.contextmanager
@@ -164,11 +174,7 @@ def run_inductor(
     except Exception as error:
         if not isinstance(getattr(error, "inner_exception", error), InvalidCxxCompiler):
             raise
-        raise RuntimeError(
-            "The inductor backend needs a C++ compiler and found none. Install one (`apt install g++`, "
-            "`dnf install gcc-c++` or `xcode-select --install`) or name yours in the variable CXX. "
-            "The backends 'aot_eager' and 'eager' need none."
-        ) from error
+        raise RuntimeError(NO_COMPILER) from error
 
 
 def _declare_static_inputs(gm: fx.GraphModule) -> None:
@@ -205,3 +211,14 @@ def _inductor_settings() -> Any:
 
 def _setting(config: Mapping[str, Any], name: str) -> Any:
     return config[name] if name in config else getattr(_inductor_settings(), name)
+
+
+def data_pointer_reader() -> int:
+    """The address of the C function through which Inductor's kernels are given a tensor."""
+    return int(torch._C._dynamo.guards._torchinductor_pyobject_tensor_data_ptr)
+
+
+def is_being_traced() -> bool:
+    """Whether this thread's calls are made on fake tensors, or recorded."""
+    modes = (torch._C._TorchDispatchModeKey.FAKE, torch._C._TorchDispatchModeKey.PROXY)
+    return torch._C._is_tracing() or any(torch._C._get_dispatch_mode(each) for each in modes)

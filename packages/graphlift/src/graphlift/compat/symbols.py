@@ -130,6 +130,11 @@ def _is_finite(limit: Any) -> bool:
     return isinstance(limit, sympy.Integer) and abs(int(limit)) < 2**63 - 2
 
 
+def hint_of(number: int | torch.SymInt) -> int:
+    """Its present value. Asking adds no condition."""
+    return number if isinstance(number, int) else int(number.node.hint)
+
+
 def term_of(number: int | torch.SymInt) -> Any:
     """An int, or a hashable stand-in for a SymInt."""
     if type(number) is int:

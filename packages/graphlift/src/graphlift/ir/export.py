@@ -12,10 +12,11 @@ from torch import fx
 from graphlift.compat import fakes, names
 from graphlift.ir.graph import Graph, Nested, Node, map_nodes, restated
 from graphlift.ir.metadata import Meta
-from graphlift.ir.modes import State
+from graphlift.ir.modes import Switches
 
 
-def to_fx(source: Graph) -> fx.GraphModule:
+def to_fx(source: Graph, first: Callable[[], None] | None = None) -> fx.GraphModule:
+    """`first` is called before anything else."""
     graph, root = fx.Graph(), torch.nn.Module()
     made: dict[Node, fx.Node] = {}
     for node in source.inputs:
@@ -27,7 +28,9 @@ def to_fx(source: Graph) -> fx.GraphModule:
     for node in source.inputs:
         if node.target is float:
             made[node] = graph.call_method("item", (made[node],))
-    lookup, switches = made.__getitem__, _Switches(graph, source.modes)
+    if first is not None:
+        graph.call_function(first)
+    lookup, switches = made.__getitem__, Switches(graph.call_function, source.modes)
     switches.enter(next((node.modes for node in source.nodes if node.modes), source.modes))
     for call in source.nodes:
         if call.target is restated:
@@ -59,35 +62,6 @@ def _attach(target: Nested, root: torch.nn.Module, graph: fx.Graph) -> list[fx.N
     for position, each in enumerate(target.graphs, first):
         root.add_module(f"body_{position}", to_fx(each))
     return [graph.create_node("get_attr", f"body_{first + at}") for at in range(len(target.graphs))]
-
-
-class _Switches:
-    def __init__(self, graph: fx.Graph, entry: State) -> None:
-        self._graph, self._entry, self.present = graph, entry, entry
-        self._regions: dict[fx.Node, Callable[..., Any]] = {}
-        """The open ones, outermost first, each with the function that leaves it."""
-
-    def enter(self, wanted: State) -> None:
-        entry, present, call = self._entry, self.present, self._graph.call_function
-        grad: bool | None = present.grad
-        if wanted[1:] != present[1:]:
-            keeps_inference = wanted.inference == present.inference != entry.inference
-            while len(self._regions) > keeps_inference:
-                region, leave = self._regions.popitem()
-                call(leave, (region,))
-            if wanted.inference != entry.inference and not keeps_inference:
-                self._regions[call(names.enter_inference_mode, (wanted.inference,))] = (
-                    names.exit_inference_mode
-                )
-            before, after = dict(entry.autocast), dict(wanted.autocast)
-            for device in sorted(before.keys() | after.keys()) if wanted[2:] != entry[2:] else ():
-                settings = device, after.get(device, before.get(device)), device in after, wanted.caches_casts
-                self._regions[call(names.enter_autocast, settings)] = names.exit_autocast
-            if wanted.inference != present.inference:
-                grad = None  # Inference mode sets it, on the way in and on the way out.
-        if wanted.grad is not grad:
-            call(names.set_grad_enabled, (wanted.grad,))
-        self.present = wanted
 
 
 def _function(target: Any) -> tuple[str, Any]:

@@ -29,6 +29,12 @@ class Effects(NamedTuple):
     """Whether all that it does is to raise for some data, so that it may run later than its turn."""
     eager: str | None = None
     """Why no compiler may rewrite it, if so."""
+    detaches: bool = False
+    """Whether its result shares memory with its `alias`, but is no view of that to autograd."""
+    gives_history: bool = False
+    """Whether it makes the node of an `autograd.Function`."""
+    differentiates: bool = False
+    """Whether it runs a backward pass. Its first argument lists the tensors that this starts from."""
 
 
 PURE = Effects()
@@ -123,17 +129,13 @@ class Graph:
     outputs: Sequence[Node]
     modes: State
     """Those that it is called in, and leaves behind."""
+    unused: int = 0
+    """How many of the outputs, at the end, are there only so that their calls are not dropped."""
 
-    def key(self) -> object:
-        """Equal for graphs that compute the same from the same kinds of input."""
-        places = {node: _Place(index) for index, node in enumerate([*self.inputs, *self.nodes])}
-        calls = [(node.args, node.kwargs) for node in self.nodes]
-        return (
-            self.modes,
-            tuple([(node.target, node.meta, node.is_weight) for node in self.inputs]),
-            tuple([(node.target, node.modes, node.effects) for node in self.nodes]),
-            repr(map_nodes((calls, list(self.outputs)), places.__getitem__)),
-        )
+
+def is_part(node: Node) -> bool:
+    """Whether it takes one of the results of a call that gives several."""
+    return node.target is operator.getitem and node.args[0].meta is None and node.args[0].number is None
 
 
 class Nested(NamedTuple):
@@ -141,11 +143,6 @@ class Nested(NamedTuple):
 
     function: Callable[..., Any]
     graphs: tuple[Graph, ...]
-
-
-class _Place(int):
-    def __repr__(self) -> str:
-        return f"%{int(self)}"
 
 
 def keep_unused(nodes: Sequence[Node], outputs: Sequence[Node]) -> list[Node]:

@@ -107,5 +107,5 @@ def dense_strides(sizes: Sequence[Any], order: Sequence[int]) -> tuple[Any, ...]
     strides, step = [1] * len(sizes), 1
     for dim in reversed(order):
         strides[dim] = step
-        step = step * (sizes[dim] or 1)
+        step = step * (sizes[dim] or 1 if type(sizes[dim]) is int else sizes[dim])
     return tuple(strides)

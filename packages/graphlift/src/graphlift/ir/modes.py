@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import torch
 
@@ -52,3 +52,34 @@ class SavedAutocast:
         for device, enabled, dtype in self._devices:
             torch.set_autocast_enabled(device, enabled)
             torch.set_autocast_dtype(device, dtype)
+
+
+class Switches:
+    """Makes the calls that take a graph from one state to another, through `call(function, arguments)`."""
+
+    def __init__(self, call: Callable[[Any, tuple[Any, ...]], Any], entry: State) -> None:
+        self._call, self._entry, self.present = call, entry, entry
+        self._regions: dict[Any, Callable[..., Any]] = {}
+        """The open ones, outermost first, each with the function that leaves it."""
+
+    def enter(self, wanted: State) -> None:
+        entry, present, call = self._entry, self.present, self._call
+        grad: bool | None = present.grad
+        if wanted[1:] != present[1:]:
+            keeps_inference = wanted.inference == present.inference != entry.inference
+            while len(self._regions) > keeps_inference:
+                region, leave = self._regions.popitem()
+                call(leave, (region,))
+            if wanted.inference != entry.inference and not keeps_inference:
+                self._regions[call(names.enter_inference_mode, (wanted.inference,))] = (
+                    names.exit_inference_mode
+                )
+            before, after = dict(entry.autocast), dict(wanted.autocast)
+            for device in sorted(before.keys() | after.keys()) if wanted[2:] != entry[2:] else ():
+                settings = device, after.get(device, before.get(device)), device in after, wanted.caches_casts
+                self._regions[call(names.enter_autocast, settings)] = names.exit_autocast
+            if wanted.inference != present.inference:
+                grad = None  # Inference mode sets it, on the way in and on the way out.
+        if wanted.grad is not grad:
+            call(names.set_grad_enabled, (wanted.grad,))
+        self.present = wanted

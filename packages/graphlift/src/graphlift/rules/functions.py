@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from graphlift.compat import autograd
-from graphlift.ir.graph import Input, Node
+from graphlift.ir.graph import Effects, Input, Node
 from graphlift.rules import polyfills
 from graphlift.rules.backwards import Rehearsal
 from graphlift.rules.rulebook import RULES
@@ -132,7 +132,7 @@ class _Application:
         node = self._add_node(outputs, dirty)
         for at, tensor in tensors.items():
             part = self.recorder.part_of(node, at)
-            part.alias = tensor.node
+            part.alias, part.effects = tensor.node, Effects(detaches=True)
             outputs[at] = self._output(tensor, part, at in passed, at in differentiable, tensor in dirty)
         return outputs
 
@@ -172,6 +172,7 @@ class _Application:
         apply.__name__ = apply.__qualname__ = f"{self.cls.real.__name__}_history"
         tracer.limit_to_process("it holds the backward of an autograd.Function")
         node: Node = self.recorder.add(apply, packer.values)
+        node.effects = Effects(gives_history=True)
         if self.has_history and self.recorder.compilations.abilities.rewrites_graphs:
             self._check_backward(node, templates, packer.values, outputs, dirty)
         return node

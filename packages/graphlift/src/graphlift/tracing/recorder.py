@@ -243,7 +243,9 @@ class Recorder(GraphRecorder):
         if result.same_as is None and result.shares_with is not None:
             base = tensors[result.shares_with]
             made.storage, node.alias = base.storage, base.node
-            if result.is_view:
+            if not result.is_view:
+                node.effects = node.effects._replace(detaches=True)
+            else:
                 made.storage.has_restricted_view |= node.modes is None or not node.modes.grad
                 made.family = base.family = base.family or base.node
                 if not result.meta.requires_grad:
@@ -275,8 +277,7 @@ class Recorder(GraphRecorder):
         if not self.size:
             return ()
         outputs = list(self._outputs)
-        if any(node.must_run for node in self.nodes):
-            outputs += keep_unused(self.nodes, outputs)
+        unused = keep_unused(self.nodes, outputs) if any(node.must_run for node in self.nodes) else []
         if self.inputs.symbolic is not None:
             self.inputs.symbolic.restate_sizes(
                 [*(node for node, _ in self.inputs.used.values()), *self.nodes]
@@ -285,7 +286,9 @@ class Recorder(GraphRecorder):
             origins, inputs, values = self.inputs.gather()
         settings = (*self.modes.settings, *self.modes.flags_read.items())
         job = Job(
-            Graph(inputs, self.nodes, outputs, self.modes.entry), self.writes.recovery(origins), settings
+            Graph(inputs, self.nodes, outputs + unused, self.modes.entry, len(unused)),
+            self.writes.recovery(origins),
+            settings,
         )
         self.overrides.make_plain(origins, values)
         self.graph_call = TorchGraphCall(out.fresh_name("graph"), job, origins, self.compilations, values)

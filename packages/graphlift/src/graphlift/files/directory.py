@@ -7,11 +7,13 @@ nor a save has to list the whole cache.
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import hashlib
 import os
 import re
 import stat
 import tempfile
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -23,7 +25,12 @@ _MOST_IN_FOLDER = 256
 _BLOCK = 4096
 _MAGIC = b"graphlift segment 2\n"
 _ENTRY = re.compile(r"([0-9a-f]{32})-(\d+)-[0-9a-f]{32}")
+_TURNS = "turns"
 _UNFINISHED = "unfinished-"
+
+
+CODE = 10**9
+"""The rank of an entry that holds compiled code, and not a segment."""
 
 
 class NotPrivate(OSError):
@@ -106,6 +113,18 @@ class Directory:
                 surplus.add(entry)
         for entry in surplus:
             self.remove(entry)
+
+    @contextlib.contextmanager
+    def reserved(self, key: str) -> Iterator[None]:
+        """One process at a time is inside for `key`. The system ends the turn of one that dies."""
+        with contextlib.ExitStack() as stack:
+            with contextlib.suppress(OSError):
+                self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
+                _require_private(self.root, self.root.stat())
+                descriptor = os.open(self.root / _TURNS, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+                stack.callback(os.close, descriptor)
+                fcntl.lockf(descriptor, fcntl.LOCK_EX, 1, int(key, 16) % (1 << 30))
+            yield
 
     def note_use(self, entry: Entry) -> None:
         with contextlib.suppress(OSError):

@@ -1,0 +1,1 @@
+"""From lowered graphs to kernels that can be stored, and back to something to call."""

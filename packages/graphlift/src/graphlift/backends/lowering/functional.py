@@ -1,0 +1,150 @@
+"""Makes a joint graph functional, and rewrites the operators whose compiled form would not be exact."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import fx
+
+from graphlift.backends.lowering.interpreting import with_strides
+from graphlift.backends.lowering.joint import Joint
+from graphlift.compat import fakes, lowering
+from graphlift.runtime.draws import DRAW
+
+_FILLS = frozenset(
+    [
+        "bernoulli_",
+        "normal_",
+        "uniform_",
+        "exponential_",
+        "random_",
+        "cauchy_",
+        "log_normal_",
+        "geometric_",
+        "rand_like",
+        "randn_like",
+        "randint_like",
+    ]
+)
+_INDEX_ARGUMENT = {
+    "embedding": "indices",
+    **dict.fromkeys(("nll_loss_forward", "nll_loss2d_forward"), "target"),
+    **dict.fromkeys(("gather", "scatter", "scatter_add", "scatter_reduce", "take", "put"), "index"),
+    **dict.fromkeys(("index_select", "index_add", "index_copy", "index_fill", "index_reduce"), "index"),
+}
+_COUNTS_FROM_THE_END = ("take", "put", "index_fill")
+
+
+class Functional(fx.Interpreter):
+    """`result` gives the outputs, the new contents of `written`, whether all indexes were valid, the gradients."""
+
+    def __init__(
+        self,
+        joint: Joint,
+        mode: fakes.FakeMode,
+        decompositions: Mapping[Any, Any] | None,
+        *,
+        keeps_draws: bool,
+    ) -> None:
+        super().__init__(joint.module)
+        self.extra_traceback = False
+        self._joint, self._keeps_draws, self._guards_indexes = joint, keeps_draws, decompositions is not None
+        self._serials, self._checks = itertools.count(), list[torch.Tensor]()
+        self._from_data: set[fx.Node] = set()
+        self.written: list[int] = []
+        self.has_check = False
+        inputs = [each.detach() if isinstance(each, torch.Tensor) else each for each in joint.inputs]
+        with torch.no_grad(), lowering.with_python_rules():
+            self.result = lowering.trace(mode, self._trace, [*inputs, *joint.tangents], decompositions)
+
+    def _trace(self, *inputs: Any) -> list[Any]:
+        results, finals = lowering.functionally(self._run_checked, inputs)
+        *results, check = results
+        count, given = len(self._joint.outputs), len(self._joint.inputs)
+        pairs = zip(results[:count], self._joint.outputs, strict=True)
+        outputs = [with_strides(ours, eagers.stride()) for ours, eagers in pairs]
+        self.written = [at for at in range(given) if finals[at] is not inputs[at]]
+        self.has_check = check is not None
+        return [*outputs, *(finals[at] for at in self.written), *[check] * self.has_check, *results[count:]]
+
+    def _run_checked(self, *inputs: Any) -> list[Any]:
+        results = self.run(*inputs, enable_io_processing=False)
+        check = None
+        for each in self._checks:
+            check = each if check is None else check & each.to(check.device)
+        return [*results, check]
+
+    def run_node(self, node: fx.Node) -> Any:
+        if (
+            (node.op == "placeholder" and isinstance(node.meta.get("val"), torch.Tensor))
+            or not self._from_data.isdisjoint(node.all_input_nodes)
+            or lowering.is_seeded(node.target)
+        ):
+            self._from_data.add(node)
+        if node.op != "call_function":
+            return super().run_node(node)
+        graph = lowering.graph_being_traced()
+        last = next(reversed(graph.nodes))
+        result = self._rewritten(node, *self.fetch_args_kwargs_from_env(node))
+        if node in self._joint.regions:
+            for made in itertools.takewhile(lambda each: each is not last, reversed(graph.nodes)):
+                lowering.recompute(made, self._joint.regions[node])
+        return result
+
+    def _rewritten(self, node: fx.Node, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        target: Any = node.target
+        name, args = lowering.operator_name(target), list(args)
+        if self._keeps_draws and lowering.is_seeded(target):
+            if name in _FILLS and all(type(each) in (int, float) for each in args[1:]):
+                return self._draw(node, name, args)
+            for position, each in enumerate(node.args):
+                if isinstance(args[position], torch.Tensor) and not name.endswith("_"):
+                    args[position] = with_strides(args[position], each.meta["val"].stride())  # type: ignore[union-attr]
+        elif self._guards_indexes and node not in self._joint.backward_nodes:
+            self._guard_indexes(node, name.removesuffix("_"), args)
+        return target(*args, **kwargs)
+
+    def _draw(self, node: fx.Node, name: str, args: Sequence[Any]) -> torch.Tensor:
+        like = node.meta["val"]
+        op = str(node.target).removeprefix("aten.")
+        sizes = args[0].shape
+        drawn: torch.Tensor = DRAW(
+            op, sizes, like.stride(), like.dtype, like.device, args[1:], next(self._serials)
+        )
+        if name == "bernoulli_":  # A mask is then saved in a quarter of the memory.
+            drawn = (drawn != 0).to(like.dtype)
+        return args[0].copy_(drawn) if name.endswith("_") else drawn  # type: ignore[no-any-return]
+
+    def _guard_indexes(self, node: fx.Node, name: str, args: list[Any]) -> None:
+        """A generated kernel wraps negative indexes, skips unused ones, and aborts if it fails on a thread."""
+        if name in ("index", "index_put"):
+            dims = itertools.accumulate(
+                (1 if each is None or each.dtype is not torch.bool else each.ndim for each in args[1]),
+                initial=0,
+            )
+            args[1] = [
+                self._within(index, -args[0].shape[dim], args[0].shape[dim])
+                if source in self._from_data
+                else index
+                for index, source, dim in zip(args[1], node.args[1], dims, strict=False)  # type: ignore[arg-type]
+            ]
+        elif name in _INDEX_ARGUMENT:
+            names = lowering.argument_names(node.target)
+            given, position = dict(zip(names, args, strict=False)), names.index(_INDEX_ARGUMENT[name])
+            table, dim = args[0], given.get("dim", int(name.startswith("nll") and args[0].ndim > 1))
+            size = table.numel() if name in ("take", "put") or not table.ndim else table.shape[dim]
+            least = -size if name in _COUNTS_FROM_THE_END else 0
+            if node.args[position] in self._from_data:
+                args[position] = self._within(args[position], least, size, given.get("ignore_index"))
+
+    def _within(self, index: torch.Tensor, least: Any, end: Any, ignored: int | None = None) -> torch.Tensor:
+        if index.dtype not in (torch.int64, torch.int32):
+            return index
+        is_valid = (index >= least) & (index < end)
+        if ignored is not None:
+            is_valid = is_valid | (index == ignored)
+        self._checks.append(is_valid.all())
+        return torch.where(is_valid, index, 0)

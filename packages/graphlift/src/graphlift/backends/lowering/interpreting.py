@@ -1,0 +1,70 @@
+"""Makes the calls of a graph on fake tensors, each in its modes and with the strides that eager gives."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import fx
+
+from graphlift.backends import floats
+from graphlift.compat import higher_order, lowering, symbols
+from graphlift.ir.export import as_function
+from graphlift.ir.graph import Graph, Input, Nested, Node, map_nodes
+from graphlift.ir.sizes import symbolic_value
+
+
+class Interpreter:
+    def __init__(self) -> None:
+        self.regions: dict[fx.Node, int] = {}
+        """For each node that `checkpoint` is to make again: a number that grows with each call of that."""
+
+    def run(self, graph: Graph, inputs: Sequence[Any]) -> list[Any]:
+        values: dict[Node, Any] = dict(zip(graph.inputs, inputs, strict=True))
+        modes = None
+        with contextlib.ExitStack() as switched:
+            for node in graph.nodes:
+                if node.modes is not None and node.modes != modes:
+                    switched.close()
+                    modes = (
+                        node.modes
+                    )  # Inference mode changes only what kind of tensor the kernels allocate.
+                    switched.enter_context(
+                        modes._replace(grad=modes.grad and not modes.inference, inference=False).applied()
+                    )
+                value = self._call(node, values.__getitem__)
+                if node.meta is not None and node.alias is None:
+                    strides = [symbolic_value(each, values.__getitem__) for each in node.meta.strides]
+                    value = with_strides(value, strides)
+                values[node] = value
+        return [values[node] for node in graph.outputs]
+
+    def _call(self, node: Node, find: Callable[[Node], Any]) -> Any:
+        args, kwargs = map_nodes((node.args, node.kwargs), find)
+        target = node.target
+        if type(target) is Nested and target.function is higher_order.checkpointed:
+            return self._checkpointed(target.graphs[0], args[2:])
+        arguments = [*enumerate(node.args), *node.kwargs.items()]
+        if varying := tuple(key for key, each in arguments if type(each) is Input and each.target is float):
+            return floats.call_with_float_tensors(floats.name_of(target), varying, *args, **kwargs)
+        return as_function(target)(*args, **kwargs)
+
+    def _checkpointed(self, body: Graph, inputs: Sequence[Any]) -> list[Any]:
+        graph = lowering.graph_being_traced()
+        last = next(reversed(graph.nodes))
+        outputs, region = self.run(body, inputs), len(self.regions)
+        for node in reversed(graph.nodes):
+            if node is last:
+                break
+            self.regions[node] = region
+        return outputs
+
+
+def with_strides(tensor: torch.Tensor, strides: Sequence[Any]) -> torch.Tensor:
+    """Shape rules and rewritten operations may give other strides than the kernel, and aliases follow them."""
+    pairs = zip(tensor.shape, tensor.stride(), strides, strict=True)
+    if all(symbols.hint_of(size) <= 1 or symbols.hint_of(a) == symbols.hint_of(b) for size, a, b in pairs):
+        return tensor
+    return torch.empty_strided(tensor.shape, strides, dtype=tensor.dtype, device=tensor.device).copy_(tensor)

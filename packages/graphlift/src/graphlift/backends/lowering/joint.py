@@ -1,0 +1,108 @@
+"""Traces a piece and each stage of its backward pass into one graph, of the very operators that eager calls."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import fx
+
+from graphlift.backends.lowering.interpreting import Interpreter
+from graphlift.compat import autograd, fakes, lowering, symbols
+from graphlift.ir.metadata import dense_strides
+from graphlift.ir.pieces import Piece
+from graphlift.runtime.stages import Edge, Stage, edge_of, find_stages
+
+_SPENT = "Trying to backward through the graph a second time"
+
+
+class TracedStage(NamedTuple):
+    ports: list[tuple[Edge, torch.Tensor, tuple[int, ...] | None]]
+    """Each with its tangent, and the order of that one's dimensions if it is not the usual."""
+    sources: list[Edge]
+    has_gradient: list[bool]
+    reads: set[int]
+    """The storages of the forward pass that it reads, which are those that eager saves."""
+    failure: str | None = None
+
+    @property
+    def is_spent(self) -> bool:
+        return self.failure is not None and self.failure.startswith(_SPENT)
+
+
+class Joint:
+    """`module` takes the inputs and then the tangents, and gives the outputs and then the gradients."""
+
+    def __init__(self, piece: Piece, mode: fakes.FakeMode, inputs: Sequence[Any]) -> None:
+        self._piece, self._interpreter = piece, Interpreter()
+        self.inputs, self.outputs = inputs, list[torch.Tensor]()
+        self.edges: list[Edge | None] = []
+        """That of each input, and then of each output."""
+        self.stages: list[TracedStage] = []
+        self.regions = self._interpreter.regions
+        self._tangents: list[fx.Node] = []
+        self.backward_nodes: set[fx.Node] = set()
+        self.module = lowering.trace(mode, self._run, inputs)
+        graph = self.module.graph
+        first = next(node for node in graph.nodes if node.op != "placeholder")
+        for number, tangent in enumerate(self._tangents):
+            with graph.inserting_before(first):
+                placeholder = graph.placeholder(f"tangents_{number}")
+            tangent.replace_all_uses_with(placeholder, propagate_meta=True)
+        for tangent in self._tangents:
+            graph.erase_node(tangent)
+
+    @property
+    def tangents(self) -> list[torch.Tensor]:
+        return [tangent for stage in self.stages if not stage.failure for _, tangent, _ in stage.ports]
+
+    def _run(self, *inputs: Any) -> list[Any]:
+        graph, gradients = lowering.graph_being_traced(), self._piece.gradients
+        self.edges = [*map(edge_of, inputs)]
+        self.outputs = self._interpreter.run(self._piece.graph, inputs)
+        self.edges += [
+            edge_of(each) if wanted else None for each, wanted in zip(self.outputs, gradients, strict=True)
+        ]
+        forward, results = set(graph.nodes), list(self.outputs)
+        with torch.no_grad():
+            for stage in find_stages(self.edges[: len(inputs)], self.edges[len(inputs) :], gradients):
+                results += self._differentiate(stage, graph, forward)
+        self.backward_nodes = set(graph.nodes) - forward
+        return results
+
+    def _differentiate(self, stage: Stage, graph: fx.Graph, forward: set[fx.Node]) -> list[torch.Tensor]:
+        before = set(graph.nodes)
+        ports = [(edge, *self._tangent(edge)) for edge in stage.ports]
+        try:
+            grads = stage.propagate([tangent for _, tangent, _ in ports])
+            if any(grad is not None and grad.layout is not torch.strided for grad in grads):
+                raise NotImplementedError("a gradient is sparse")
+        except Exception as error:
+            for node in [node for node in reversed(graph.nodes) if node not in before]:
+                graph.erase_node(node)
+            failure = str(error) if str(error).startswith(_SPENT) else f"it cannot be traced: {error}"[:200]
+            self.stages.append(TracedStage(ports, list(stage.sources), [], set(), failure))
+            return []
+        self._tangents += [lowering.node_of(tangent) for _, tangent, _ in ports]
+        added = [node for node in graph.nodes if node not in before]
+        read = [each.meta.get("val") for node in added for each in node.all_input_nodes if each in forward]
+        reads = set(map(fakes.storage_id, lowering.tensors_in(read)))
+        self.stages.append(
+            TracedStage(ports, list(stage.sources), [each is not None for each in grads], reads)
+        )
+        return [grad for grad in grads if grad is not None]
+
+    def _tangent(self, edge: Edge) -> tuple[torch.Tensor, tuple[int, ...] | None]:
+        """A gradient most often arrives with the layout of its tensor."""
+        form, edges = autograd.gradient_forms(edge[0])[edge[1]], self.edges[len(self.inputs) :]
+        usual = order = tuple(range(len(form.shape)))
+        if edge in edges:
+            strides = [*map(symbols.hint_of, self.outputs[edges.index(edge)].stride())]
+            moved = sorted(usual, key=lambda dim: -strides[dim])
+            wide = [dim for dim in moved if symbols.hint_of(form.shape[dim]) > 1]
+            order = usual if wide == sorted(wide) else tuple(moved)
+        tangent = torch.empty_strided(
+            form.shape, dense_strides(form.shape, order), dtype=form.dtype, device=form.device
+        )
+        return tangent, None if order == usual else order

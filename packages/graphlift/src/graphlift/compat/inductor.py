@@ -1,0 +1,168 @@
+"""Inductor, from a functional graph of ATen's operators on. Importing this module imports it."""
+
+import contextlib
+import copy
+import functools
+import pickle
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import fx
+from torch._inductor import (
+    async_compile,
+    codecache,
+    compile_fx,
+    config,
+    cpp_builder,
+    cpu_vec_isa,
+    output_code,
+)
+from torch._inductor.cudagraph_utils import BoxedDeviceIndex
+from torch._inductor.decomposition import select_decomp_table
+from torch._inductor.exc import InvalidCxxCompiler
+from torch._inductor.fx_passes import post_grad
+from torch._inductor.select_algorithm import extern_kernels
+from torch._inductor.utils import BoxedBool
+from torch._inductor.virtualized import V
+
+from graphlift.compat import compilers, lowering
+
+_HEADER = "torch/csrc/inductor/cpp_prefix.h"
+_FOR_OUR_BUILD = {
+    "fx_graph_cache": False,
+    "fx_graph_remote_cache": False,
+    "compile_threads": 1,
+    "alignment_asserts": False,
+    "graph_partition": False,
+}
+
+
+@contextlib.contextmanager
+def configured(settings: Mapping[str, Any], *, builds_apart: bool) -> Iterator[None]:
+    ours = {name: value for name, value in _FOR_OUR_BUILD.items() if builds_apart and hasattr(config, name)}
+    if builds_apart and config.cpp.vec_isa_ok is None and torch.backends.cpu.get_cpu_capability() == "AVX2":
+        ours["cpp.vec_isa_ok"] = True  # Any compiler that builds torch's headers knows AVX2.
+    if settings.get("fallback_random") and not hasattr(post_grad, "_chain_random_ops_for_ordering"):
+        ours |= {"reorder_for_locality": False, "reorder_for_peak_memory": False}  # They would reorder draws.
+    try:
+        with config.patch({**ours, **settings}):
+            yield
+    except Exception as error:
+        if not isinstance(getattr(error, "inner_exception", error), InvalidCxxCompiler):
+            raise
+        raise RuntimeError(compilers.NO_COMPILER) from error
+
+
+def setting(name: str) -> Any:
+    return functools.reduce(getattr, name.split("."), config)
+
+
+def decompositions() -> Mapping[Any, Any]:
+    return select_decomp_table()
+
+
+def optimise_joint(module: fx.GraphModule) -> fx.GraphModule:
+    with V.set_fake_mode(torch._guards.TracingContext.get().fake_mode), lowering.with_python_rules():
+        return compile_fx._recursive_joint_graph_passes(module) or module
+
+
+def compile_graph(
+    module: fx.GraphModule, mode: Any, *, visible: int, static: Sequence[int], role: str, device_index: Any
+) -> Any:
+    """The first `visible` results keep their strides. `role` is "inference", "forward" or "backward"."""
+    output: Any = module.graph.output_node()
+    shown = [at for at, node in enumerate(output.args[0][:visible]) if isinstance(node, fx.Node)]
+    output.meta["user_visible_output_idxs"] = shown
+    inputs = [node.meta["val"] for node in module.graph.find_nodes(op="placeholder")]
+    with lowering.in_context(mode), V.set_fake_mode(mode), lowering.with_python_rules(), torch.no_grad():
+        return compile_fx.compile_fx_inner(
+            module,
+            inputs,
+            static_input_idxs=static,
+            cudagraphs=BoxedBool(config.triton.cudagraphs),
+            is_inference=role == "inference",
+            is_backward=role == "backward",
+            boxed_forward_device_index=device_index,
+            cpp_wrapper=config.cpp_wrapper,
+        )
+
+
+def result_strides(compiled: Any, mode: Any) -> list[Any]:
+    parse = mode.shape_env.deserialize_symexpr
+    return [each and [*map(parse, each)] for each in compiled.output_strides]
+
+
+def shared_device_index() -> Any:
+    """What tells a backward graph whether its forward graph was recorded as a CUDA graph."""
+    return BoxedDeviceIndex(None)
+
+
+@contextlib.contextmanager
+def without_building() -> Iterator[None]:
+    """Inductor would run the C++ compiler once for each kernel. Inside, it does so only for one that is called."""
+    stock = async_compile.AsyncCompile.cpp_pybinding
+
+    def later(self: Any, argtypes: list[str], source_code: str) -> Callable[..., Any]:
+        build = functools.cache(
+            lambda: codecache.CppPythonBindingsCodeCache.load_pybinding(argtypes, source_code)
+        )
+        return lambda *arguments: build()(*arguments)
+
+    async_compile.AsyncCompile.cpp_pybinding = later  # type: ignore[method-assign]
+    try:
+        yield
+    finally:
+        async_compile.AsyncCompile.cpp_pybinding = stock  # type: ignore[method-assign]
+
+
+def source_of(compiled: Any) -> tuple[str, dict[str, Any]] | None:
+    """The Python that calls the kernels, and the constants that it names. None if there is nothing to compute."""
+    if not isinstance(compiled, output_code.CompiledFxGraph):
+        return None
+    return compiled.source_code, dict(compiled.constants or {})
+
+
+def extern_name(name: str) -> str | None:
+    """The name in `torch` of what generated code calls `extern_kernels.<name>`, if it has one."""
+    return name if getattr(extern_kernels, name, None) is getattr(torch, name, False) else None
+
+
+def build_library(source: Path, *, precompiles: bool) -> Path:
+    """With Inductor's compiler and flags. Precompiling its header costs as much as three builds save."""
+    command = {
+        "device_type": "cpu",
+        "vec_isa": cpu_vec_isa.pick_vec_isa(),
+        "include_pytorch": False,
+        "shared": True,
+    }
+    options = cpp_builder.CppTorchDeviceOptions(**command, extra_flags=("-w", "-s"))
+    if precompiles and config.cpp_cache_precompile_headers:
+        line = cpp_builder.CppBuilder(
+            "o", "i", cpp_builder.CppTorchDeviceOptions(**command)
+        ).get_command_line()
+        options.precompiled_header = codecache._precompile_header(_HEADER, line, **command)
+    builder = cpp_builder.CppBuilder(source.stem, str(source), options, output_dir=str(source.parent))
+    builder.build()
+    return Path(builder.get_target_file_path())
+
+
+def dumped(compiled: Any) -> bytes | None:
+    """As Inductor's own cache stores it, with its Triton kernels."""
+    if not isinstance(compiled, output_code.CompiledFxGraph) or compiled.constants is None:
+        return None
+    stored = copy.copy(compiled)
+    stored.prepare_for_serialization()
+    return pickle.dumps(stored)
+
+
+def loaded(stored: bytes, device_index: Any) -> Any:
+    graph, constants = pickle.loads(stored), output_code.CompiledFxGraphConstants()
+    graph, _ = codecache.FxGraphCache.cache_hit_post_compile(graph, {}, constants)
+    recording = {
+        "cudagraphs": BoxedBool(config.triton.cudagraphs),
+        "boxed_forward_device_index": device_index,
+    }
+    graph.post_compile([], constants, {**graph.fx_kwargs, **recording})
+    return graph

@@ -1,0 +1,1 @@
+"""The directory that segments and compiled code are kept in."""

@@ -1,0 +1,136 @@
+"""The autograd node of one stage of a compiled piece."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from graphlift.compat import autograd, names
+from graphlift.runtime.replay import Eagerly, Replay
+from graphlift.runtime.wiring import Kernel, StageWiring, Wiring
+
+
+class Differentiator:
+    """What the nodes of one stage share, over all calls."""
+
+    def __init__(
+        self,
+        wiring: Wiring,
+        number: int,
+        kernel: Kernel | None,
+        eagerly: Eagerly,
+        note: Callable[[str], None],
+    ) -> None:
+        self.stage: StageWiring = wiring.stages[number]
+        self._wiring, self._number, self._kernel = wiring, number, kernel
+        self._eagerly, self._note = eagerly, note
+        self._orders = [port.order for port in self.stage.ports]
+        self._repeats: list[int] | None = None
+        """The gradients that the kernel puts in the memory of other tensors. Its first run shows which."""
+
+    def backward(self, ctx: Any, grads: Sequence[Any]) -> Sequence[Any]:
+        stage = self.stage
+        if all(grad is None for grad in grads):
+            return [None] * len(stage.sources)
+        if stage.is_spent:
+            raise RuntimeError(stage.failure)
+        saved, kept = _saved_by(ctx), ctx.kept
+        if not autograd.backward_keeps_graph():
+            if autograd.is_partial_pass(ctx):  # Eager frees only the nodes that it runs.
+                ctx.spared = saved, [*map(names.write_count, saved)]
+            else:
+                ctx.kept = ctx.spared = None
+                ctx.maybe_clear_saved_tensors()
+        if why := self._obstacle(grads):
+            self._note(f"a backward pass ran its part of the forward pass again, because {why}")
+            return kept.replay(saved).gradients(self._eagerly, self._wiring, self._number, grads, why)
+        arguments = [*kept.sizes, *saved[: len(stage.saved)]]
+        del saved, kept
+        with autograd.only_kernels():
+            arguments += map(_laid_out, grads, self._orders)
+            return self._run(arguments)
+
+    def _obstacle(self, grads: Sequence[Any]) -> str | None:
+        if torch.is_grad_enabled():
+            return "create_graph is set"
+        for grad in grads:
+            if grad is None:
+                return "only some results of one operation are differentiated"
+            if not autograd.is_ordinary(grad):
+                return "a gradient is not a plain dense tensor"
+        return self.stage.failure
+
+    def _run(self, arguments: list[Any]) -> Sequence[Any]:
+        assert self._kernel is not None
+        if self._repeats is None:
+            count = len(self.stage.sizes)
+            taken = [each.untyped_storage() for each in arguments[count : count + len(self.stage.saved)]]
+            results = self._kernel(arguments)
+            self._repeats = _repeats(results, taken)
+        else:
+            results = self._kernel(arguments)
+        if self._repeats:
+            results = [each.clone() if at in self._repeats else each for at, each in enumerate(results)]
+        return results
+
+
+def _repeats(results: Sequence[Any], taken: Sequence[Any]) -> list[int]:
+    """Autograd may make any of them a `.grad` as it is. It copies only one that is the same object as another."""
+    owners: dict[Any, Any] = dict.fromkeys(taken)
+    tensors = [(at, each) for at, each in enumerate(results) if each is not None]
+    return [at for at, each in tensors if owners.setdefault(each.untyped_storage(), each) is not each]
+
+
+def _saved_by(ctx: Any) -> Sequence[torch.Tensor]:
+    if ctx.spared is None or ctx.spared[1] != [*map(names.write_count, ctx.spared[0])]:
+        saved: Sequence[torch.Tensor] = ctx.saved_tensors
+        return saved
+    return ctx.spared[0]  # type: ignore[no-any-return]
+
+
+def _laid_out(grad: torch.Tensor, order: tuple[int, ...] | None) -> torch.Tensor:
+    if order is None:
+        return grad.contiguous()
+    permuted = grad.permute(order)
+    return (
+        grad if permuted.is_contiguous() else permuted.contiguous().movedim(tuple(range(len(order))), order)
+    )
+
+
+class Kept(NamedTuple):
+    """What a node holds besides its saved tensors."""
+
+    sizes: Sequence[int]
+    start: Replay | None
+    among_saved: Sequence[tuple[int, int]] = ()
+    """Under hooks for saved tensors, the inputs are saved too: the position of each, and its place there."""
+
+    def replay(self, saved: Sequence[torch.Tensor]) -> Replay:
+        assert self.start is not None
+        if not self.among_saved:
+            return self.start
+        inputs = list(self.start.inputs)
+        for position, place in self.among_saved:
+            inputs[position] = saved[place]
+        return Replay(inputs, (), self.start.generators)
+
+
+class Compiled(torch.autograd.Function):
+    """Its `forward` has nothing to compute: it is handed what the forward kernel made."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, made: tuple[Differentiator, Kept, Sequence[Any], tuple[Any, ...]], *sources: Any
+    ) -> Any:
+        ctx.differentiator, ctx.kept, ctx.to_save, ports = made
+        ctx.spared, ctx.materialize_grads = None, False
+        return ports
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Any) -> Any:
+        return None, *ctx.differentiator.backward(ctx, grads)
+
+
+give_history = autograd.raw_apply(None, Compiled)

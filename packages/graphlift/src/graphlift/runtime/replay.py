@@ -1,0 +1,84 @@
+"""Runs a piece again with eager kernels, for a backward pass that its compiled kernels cannot serve."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from graphlift.compat import autograd, fakes, names
+from graphlift.ir.export import on_demand
+from graphlift.ir.graph import Input
+from graphlift.ir.memory import Memory
+from graphlift.ir.pieces import Piece
+from graphlift.runtime import generators
+from graphlift.runtime.stages import edge_of, find_stages
+from graphlift.runtime.wiring import Wiring
+
+
+class Eagerly:
+    """A piece as it is."""
+
+    def __init__(self, piece: Piece) -> None:
+        self.piece, self._run = piece, on_demand(piece.graph)
+        is_random = any(node.effects.is_random for node in piece.graph.nodes)
+        self.random_devices = piece.devices() if is_random else set()
+
+    def __call__(self, inputs: list[Any]) -> Sequence[Any]:
+        modes = self.piece.graph.modes
+        with modes.applied():
+            return self._run(*inputs)  # type: ignore[no-any-return]
+
+    @functools.cached_property
+    def written(self) -> set[int]:
+        graph = self.piece.graph
+        root = Memory(graph).root
+        written = {root[each] for node in graph.nodes for each in node.written}
+        return {
+            position for position, node in enumerate(graph.inputs) if type(node) is Input and node in written
+        }
+
+
+class Replay:
+    """What one call of a piece began with."""
+
+    __slots__ = ("counts", "generators", "inputs", "watched")
+
+    def __init__(self, inputs: list[Any], watched: Sequence[torch.Tensor], states: generators.States) -> None:
+        self.inputs, self.watched, self.generators = inputs, watched, states
+        self.counts = [*map(names.write_count, watched)]
+
+    def gradients(
+        self, eagerly: Eagerly, wiring: Wiring, stage: int, grads: Sequence[Any], why: str
+    ) -> Sequence[torch.Tensor | None]:
+        if self.counts != [*map(names.write_count, self.watched)]:
+            raise RuntimeError(
+                f"graphlift has to run a part of the forward pass again, because {why}. But one of the "
+                "variables needed for gradient computation has been modified by an inplace operation since."
+            )
+        inputs, present = list(self.inputs), generators.states_of(device for device, _ in self.generators)
+        with torch.enable_grad():
+            for position in eagerly.written:
+                inputs[position] = inputs[position].clone()
+        edges = [*map(edge_of, inputs)]
+        is_matched = len(wiring.stages) > 1  # Its stages must then be those that were compiled.
+        try:
+            generators.restore(self.generators)
+            with fakes.unheard(), autograd.AsWhenTraced() if is_matched else contextlib.nullcontext():
+                outputs = eagerly(inputs)
+        finally:
+            generators.restore(present)
+        stages = find_stages(edges, [*map(edge_of, outputs)], eagerly.piece.gradients)
+        values = dict(enumerate([*edges, *map(edge_of, outputs)]))
+        if [len(each.ports) for each in stages] != [len(each.ports) for each in wiring.stages]:
+            raise RuntimeError(
+                f"graphlift cannot make this backward pass, because {why}; use backend='eager'"
+            )
+        for found, wired in zip(stages, wiring.stages, strict=True):
+            values.update(zip([port.value for port in wired.ports], found.ports, strict=True))
+        results = autograd.outside_this_pass(lambda: stages[stage].propagate(grads))
+        arrived = dict(zip(stages[stage].sources, results, strict=True))
+        return [arrived.get(values[source]) for source in wiring.stages[stage].sources]  # type: ignore[arg-type]
