@@ -294,6 +294,6 @@ def a_parametrisation(jit):
     return before, compiled(x)
 
 
-@table(CASES)
+@table(CASES, only_eager=["hooks_on_saved_tensors"])
 def test_as_in_eager(case, backend):
     compare(case, backend)

@@ -235,14 +235,16 @@ def test_as_in_eager(case, backend):
     compare(case, backend)
 
 
-def test_a_call_that_is_all_in_inference_mode_is_compiled(monkeypatch):
-    seen, compile_graph = [], compilers.run_aot_eager
-    monkeypatch.setattr(
-        compilers, "run_aot_eager", lambda *args: seen.append(state()) or compile_graph(*args)
-    )
-    function = torch.inference_mode()(lambda w, x: described((w[: len(x) - 1] @ x,)))
-    compare(twice(function, pair, dynamic=True), "aot_eager")
-    assert [modes[:2] for modes in seen] == [(False, True)]
+def test_a_switch_of_inference_mode_needs_no_break_and_no_eager_kernel():
+    def function(w, x):
+        with torch.inference_mode():
+            inner = w[: len(x) - 1] @ x
+        return described((inner, x + 1))
+
+    compare(twice(function, pair, dynamic=True, fullgraph=True), "aot_eager")
+    compiled = graphlift.compile(function, backend="aot_eager")
+    compiled(*pair())
+    assert not graphlift.explain(compiled).eager_kernels
 
 
 def test_a_graph_is_compiled_again_for_another_attention_kernel():

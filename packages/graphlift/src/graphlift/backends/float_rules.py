@@ -14,6 +14,9 @@ import torch
 from torch import Tensor
 
 
+_HALF = (torch.float16, torch.bfloat16)
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Float:
     """A Python float, held in a 0-d float64 tensor."""
@@ -38,23 +41,25 @@ def _probe(op: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
 
 def _cast(value: Any, dtype: torch.dtype, device: torch.device) -> Tensor:
     if isinstance(value, Float):
-        return value.tensor.to(device, dtype)
+        cast = value.tensor.to(dtype).to(device, non_blocking=True)
+        # Inside one kernel, Inductor would skip the rounding to half precision.
+        return (cast.view(torch.int16) ^ 0).view(dtype) if dtype in _HALF else cast
     if isinstance(value, Tensor):
         return value.to(dtype)
     return torch.scalar_tensor(value, dtype=dtype, device=device)
 
 
 def _evaluate(formula: Callable[..., Tensor], like: Tensor, *operands: Any, widen: bool) -> Tensor:
-    """`widen` computes half precision in float32, as eager does: 65536.0 itself overflows a float16."""
-    half = like.dtype in (torch.float16, torch.bfloat16)
-    dtype = torch.float32 if widen and half else like.dtype
+    """With `widen`, a float keeps float32's precision beside half-precision tensors. Without, it is rounded."""
+    dtype = torch.float32 if widen and like.dtype in _HALF else like.dtype
     return formula(*(_cast(operand, dtype, like.device) for operand in operands)).to(like.dtype)
 
 
 def _binary(op: Callable[..., Tensor], *, widen: bool) -> Rule:
     def compute(input: Any, other: Any, **kwargs: Any) -> Tensor:
         formula = functools.partial(op, **kwargs)
-        return _evaluate(formula, _probe(formula, input, other), input, other, widen=widen)
+        like = _probe(formula, input, other)
+        return _evaluate(formula, like, input, other, widen=widen and (isinstance(other, Float) or not like.is_cpu))
 
     return Rule(compute, (0, 1, "other"))
 
@@ -65,8 +70,9 @@ def _scaled(op: Callable[..., Tensor]) -> Rule:
             alpha, other = other, legacy_other
         like = _probe(op, input, other)
         if alpha is None:
-            return _evaluate(op, like, input, other, widen=True)
-        return _evaluate(lambda x, y, scale: op(x, y * scale), like, input, other, alpha, widen=True)
+            return _evaluate(op, like, input, other, widen=not like.is_cpu)
+        operands = [_cast(each, like.dtype, like.device) if like.is_cpu else each for each in (input, other, alpha)]
+        return _evaluate(lambda x, y, scale: op(x, y * scale), like, *operands, widen=True)
 
     return Rule(compute, (0, 1, "other", "alpha"))
 
@@ -91,7 +97,7 @@ def _accumulated(op: Callable[..., Tensor], combine: Callable[..., Tensor]) -> R
 
 
 def _pow(input: Any, exponent: Any) -> Tensor:
-    result = _evaluate(torch.pow, _probe(torch.pow, input, exponent), input, exponent, widen=True)
+    result = _evaluate(torch.pow, _probe(torch.pow, input, exponent), input, exponent, widen=False)
     return result if isinstance(input, Tensor) else result.contiguous()  # as eager's `2.0 ** x` is
 
 
@@ -127,6 +133,16 @@ def _factory(op: Callable[..., Tensor], position: int, keyword: str) -> Rule:
     return Rule(compute, (position, keyword))
 
 
+def _reflected_div(input: Float, other: Tensor) -> Tensor:
+    """`2.0 / x`, which Python's operator computes in two steps."""
+    return RULES["mul"].compute(other.reciprocal(), input)
+
+
+REFLECTED = {
+    "mul": lambda input, other: RULES["mul"].compute(other, input),
+    "div": _reflected_div,
+}
+"""What the operator does with a float on its left, where that is not what the function does."""
 RULES = {
     "add": _scaled(torch.add),
     "sub": _scaled(torch.sub),

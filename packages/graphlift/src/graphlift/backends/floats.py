@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import fx
 
-from graphlift.backends.float_rules import RULES, Float, Rule
+from graphlift.backends.float_rules import REFLECTED, RULES, Float, Rule
 
 _OPERATORS = {
     "add": "add",
@@ -138,7 +138,9 @@ def call_with_float_tensors(name: str, varying: tuple[int | str, ...], /, *args:
         destination = operands[0]
         if torch.is_grad_enabled():
             operands[0] = destination.clone()  # backward may need the value that is about to be overwritten
-    result = rule.compute(*operands, **keywords)
+    is_reflected = name.startswith(("operator.", "__r")) and isinstance(operands[0], Float)
+    reflected = next((each for op, each in REFLECTED.items() if RULES[op] is rule and is_reflected), None)
+    result = (reflected or rule.compute)(*operands, **keywords)
     if destination is None:
         return result
     if destination.shape != result.shape:

@@ -11,7 +11,7 @@ from torch._functorch import config, partitioners
 from torch._guards import TracingContext, tracing
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch._subclasses.functional_tensor import FunctionalTensor, FunctionalTensorMode
-from torch.fx._lazy_graph_module import _use_lazy_graph_module
+from torch.fx._lazy_graph_module import _LazyGraphModule, _use_lazy_graph_module
 from torch.fx.experimental import proxy_tensor
 from torch.utils import _pytree
 from torch.utils.checkpoint import CheckpointPolicy
@@ -111,4 +111,5 @@ def boxed(module: fx.GraphModule) -> Callable[[list[Any]], Any]:
     """What runs `module` on a list of inputs, which it empties."""
     module.graph.set_codegen(fx.graph._BoxedCodeGen())
     module.recompile()
+    _LazyGraphModule.force_recompile(module)  # Or its first call would go through the hooks of all modules.
     return module.forward
