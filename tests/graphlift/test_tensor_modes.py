@@ -8,7 +8,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import graphlift
 from compiled import Counting
-from graphlift.compat import compilers, names
+from graphlift.compat import names
 from scenarios import Cases, attempt, compare, leaf, table, twice, whole
 
 

@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-
 _HALF = (torch.float16, torch.bfloat16)
 
 
@@ -59,7 +58,9 @@ def _binary(op: Callable[..., Tensor], *, widen: bool) -> Rule:
     def compute(input: Any, other: Any, **kwargs: Any) -> Tensor:
         formula = functools.partial(op, **kwargs)
         like = _probe(formula, input, other)
-        return _evaluate(formula, like, input, other, widen=widen and (isinstance(other, Float) or not like.is_cpu))
+        return _evaluate(
+            formula, like, input, other, widen=widen and (isinstance(other, Float) or not like.is_cpu)
+        )
 
     return Rule(compute, (0, 1, "other"))
 
@@ -71,7 +72,9 @@ def _scaled(op: Callable[..., Tensor]) -> Rule:
         like = _probe(op, input, other)
         if alpha is None:
             return _evaluate(op, like, input, other, widen=not like.is_cpu)
-        operands = [_cast(each, like.dtype, like.device) if like.is_cpu else each for each in (input, other, alpha)]
+        operands = [
+            _cast(each, like.dtype, like.device) if like.is_cpu else each for each in (input, other, alpha)
+        ]
         return _evaluate(lambda x, y, scale: op(x, y * scale), like, *operands, widen=True)
 
     return Rule(compute, (0, 1, "other", "alpha"))

@@ -35,6 +35,7 @@ READ_TYPES = _named("tensor as_tensor asarray new_tensor new")
 """These tell more from the type of an argument than other operations do."""
 DEPEND_ON_STRIDES = _named("contiguous to ravel flatten")
 """Whether these copy depends on strides, which a backend may choose otherwise."""
+REACH_OUTSIDE = _named("as_strided as_strided_copy as_strided_scatter")
 RECURRENT = _named("lstm gru rnn_tanh rnn_relu")
 OVERWRITE = _named("copy_ setitem __setitem__ index_copy_ fill_ zero_ masked_fill_ index_fill_")
 """In-place operations that do not read what they replace."""

@@ -65,6 +65,8 @@ class Conduct:
     is_recoverable: bool = False
     acts_outside: bool = False
     """Whether it acts on the world, so that it must run exactly once."""
+    checks_data: bool = False
+    """Whether its kernel tests the data, in a way that a generated one would not."""
     is_foreign: bool = False
     """Whether it calls an operator that is not torch's own."""
     warnings: list[str] = field(default_factory=list)
@@ -117,7 +119,11 @@ def _note(conduct: Conduct, op: Any, args: Sequence[Any], kwargs: dict[str, Any]
         )
         has_deviations = name == "normal" and op._overloadname.partition("_")[2].startswith("Tensor")
         indexes = name.startswith(facts.INDEXES)
-        conduct.is_recoverable |= divides_ints or has_deviations or name.startswith(facts.CHECK_DATA)
+        is_coin = name.startswith("bernoulli") and any(type(each) is float for each in args[1:])
+        conduct.checks_data |= (
+            divides_ints or has_deviations or (name.startswith(facts.CHECK_DATA) and not is_coin)
+        )
+        conduct.is_recoverable |= conduct.checks_data
         conduct.is_recoverable |= indexes and not (args and getattr(args[0], "is_cuda", False))
         conduct.is_fallible |= indexes or conduct.is_recoverable
         conduct.acts_outside |= name == "_print"
@@ -127,6 +133,8 @@ def _note(conduct: Conduct, op: Any, args: Sequence[Any], kwargs: dict[str, Any]
 
 
 def _is_safe_divisor(value: object) -> bool:
+    if isinstance(value, torch.SymInt):
+        return bool(value.node.shape_env.bound_sympy(value.node.expr).lower > 0)
     return type(value) is int and value != 0
 
 

@@ -93,9 +93,11 @@ def argument_names(target: Any) -> list[str]:
 
 def recompute(node: fx.Node, region: int) -> None:
     """Ask that the backward pass make this value again, unless it was drawn or another region needs it."""
-    is_drawn = is_seeded(node.target)
-    node.meta["recompute"] = CheckpointPolicy.MUST_SAVE if is_drawn else CheckpointPolicy.PREFER_RECOMPUTE
-    node.meta["ac_graph_id"] = region
+    draws = (
+        [node, *node.all_input_nodes] if node.target is aten.ne.Scalar else [node]
+    )  # A mask is kept as bools.
+    if not any(is_seeded(each.target) for each in draws):
+        node.meta["recompute"], node.meta["ac_graph_id"] = CheckpointPolicy.PREFER_RECOMPUTE, region
 
 
 def partition(joint: fx.GraphModule, results: int) -> tuple[fx.GraphModule, fx.GraphModule]:

@@ -54,6 +54,10 @@ def _work_out(target: Any, arguments: Arguments, modes: Modes, shapes: Shapes | 
     tensors = [tensor.meta.fake(mode, value, is_leaf=False) for tensor in arguments.tensors]
     with modes.state.applied():
         signature = signatures.observe(mode, name, lambda: call(tensors, arguments.numbers), tensors, term_of)
+        if mode.conduct.checks_data:
+            signature = signature._replace(eager=f"{name} checks its data")
+        if name in facts.REACH_OUTSIDE:
+            signature = signature._replace(eager=f"{name} may reach outside its tensor")
         if name in facts.RECURRENT:
             signature = signature._replace(eager=f"{name} has a kernel of its own")
         heard, metas = mode.conduct.warnings, [each.meta.mapped(hint) for each in arguments.tensors]

@@ -52,7 +52,8 @@ def corrected(
             try:
                 tensors = [_real(meta, filler) for meta in metas]
                 with fakes.unheard() as heard:
-                    real = Reader(tensors, int).describe(call(tensors))
+                    reader = Reader(tensors, int)
+                    real = reader.describe(call(tensors))
             except (MemoryError, torch.OutOfMemoryError):
                 raise Unsupported(UNMODELLED, f"there is no memory to try {name} out") from None
             except Unsupported:
@@ -62,7 +63,12 @@ def corrected(
                 continue
             merger = _Merger(name, hint)
             result = merger.merge(signature.result, real)
-            return signature._replace(result=result, eager=merger.eager or signature.eager), heard
+            written = tuple(
+                (at, reader.meta(tensors[at]) if meta.is_static else meta) for at, meta in signature.written
+            )
+            return signature._replace(
+                result=result, written=written, eager=merger.eager or signature.eager
+            ), heard
     finally:
         generators.restore(states)
     if not signature.is_fallible:
