@@ -49,7 +49,7 @@ def _cast(value: Any, dtype: torch.dtype, device: torch.device) -> Tensor:
 
 
 def _evaluate(formula: Callable[..., Tensor], like: Tensor, *operands: Any, widen: bool) -> Tensor:
-    """With `widen`, a float keeps float32's precision beside half-precision tensors. Without, it is rounded."""
+    """With `widen`, a float keeps float32's precision beside half-precision tensors. Else it is rounded."""
     dtype = torch.float32 if widen and like.dtype in _HALF else like.dtype
     return formula(*(_cast(operand, dtype, like.device) for operand in operands)).to(like.dtype)
 
@@ -146,7 +146,7 @@ REFLECTED = {
     "div": _reflected_div,
 }
 """What the operator does with a float on its left, where that is not what the function does."""
-RULES = {
+RULES: dict[str, Rule] = {
     "add": _scaled(torch.add),
     "sub": _scaled(torch.sub),
     "mul": _binary(torch.mul, widen=True),

@@ -41,7 +41,7 @@ def orders_for(plan: Plan, examples: Sequence[Any]) -> list[Order]:
 
 
 class Linked:
-    """An `Executable`. `codes` has one entry for each call of a piece, and `others` replaces other targets."""
+    """An `Executable`. `codes` has an entry for each call of a piece; `others` replaces other targets."""
 
     def __init__(
         self, job: Job, plan: Plan, codes: Sequence[Code | Refusal], others: dict[Node, Callable[..., Any]]

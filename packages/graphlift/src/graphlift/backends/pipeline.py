@@ -78,7 +78,7 @@ class Pipeline:
         self.shares_blocks = shares_blocks and not kernels.records_launches
 
     def refuses(self, node: Node) -> str | None:
-        """The backward of a custom operator is Python that no key could cover, so autograd calls it for real."""
+        """The backward of a custom operator is Python that no key could cover, so autograd calls it."""
         is_custom = isinstance(node.target, names.OPERATOR_TYPES) and targets.name_of(node.target) is None
         if not is_custom or self.catalogue.compiler.records_launches or not (node.modes and node.modes.grad):
             return None

@@ -43,7 +43,7 @@ def forget() -> None:
 
 
 class PlainCompiler:
-    """With `identity`, which stands for the backend and its settings, its results serve other functions too."""
+    """With `identity`, which stands for the backend and its settings, its results serve other functions."""
 
     abilities = Abilities()
 
@@ -88,7 +88,7 @@ class PlainCompiler:
         return Compiled(unless_overlapping(job, with_fixups(job, run), on_demand(job.graph)), conditions)
 
     def _in_parts(self, job: Job) -> Executable:
-        """The backend traces graphs, so it gets the parts between the eager nodes, each when it is first run."""
+        """The backend traces graphs, so it gets the parts between the eager nodes, each on first use."""
         made = plan(job, shares_blocks=False)
         callees = {node: as_function(node.target) for node in made.graph.nodes if type(node.target) is Nested}
         callees |= {

@@ -15,7 +15,7 @@ _MOST = 8
 
 
 class Variants:
-    """`make` gives an executable for the inputs of a call, or None if that call is to run with eager kernels."""
+    """`make` gives an executable for the inputs of a call, or None if it is to run with eager kernels."""
 
     conditions: Sequence[Expression] = ()
 

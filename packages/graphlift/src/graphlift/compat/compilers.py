@@ -89,7 +89,7 @@ def write_count(tensor: torch.Tensor) -> int:
 
 
 def tracing_alone() -> contextlib.AbstractContextManager[object]:
-    """fx patches `nn.Module` for the whole process while it traces, and two tracers would undo each other's."""
+    """fx patches `nn.Module` for the whole process while it traces, so two tracers must take turns."""
     return _tracing_alone
 
 
@@ -215,7 +215,7 @@ def _setting(config: Mapping[str, Any], name: str) -> Any:
 
 def data_pointer_reader() -> int:
     """The address of the C function through which Inductor's kernels are given a tensor."""
-    return int(torch._C._dynamo.guards._torchinductor_pyobject_tensor_data_ptr)
+    return int(torch._C._dynamo.guards._torchinductor_pyobject_tensor_data_ptr)  # type: ignore[attr-defined]
 
 
 def is_being_traced() -> bool:

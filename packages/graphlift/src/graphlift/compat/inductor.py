@@ -101,7 +101,7 @@ def shared_device_index() -> Any:
 
 @contextlib.contextmanager
 def without_building() -> Iterator[None]:
-    """Inductor would run the C++ compiler once for each kernel. Inside, it does so only for one that is called."""
+    """Inductor would run the C++ compiler once for each kernel. Inside, only for one that is called."""
     stock = async_compile.AsyncCompile.cpp_pybinding
 
     def later(self: Any, argtypes: list[str], source_code: str) -> Callable[..., Any]:
@@ -118,7 +118,7 @@ def without_building() -> Iterator[None]:
 
 
 def source_of(compiled: Any) -> tuple[str, dict[str, Any]] | None:
-    """The Python that calls the kernels, and the constants that it names. None if there is nothing to compute."""
+    """The Python that calls the kernels, and the constants that it names. None if it computes nothing."""
     if not isinstance(compiled, output_code.CompiledFxGraph):
         return None
     return compiled.source_code, dict(compiled.constants or {})
@@ -131,7 +131,7 @@ def extern_name(name: str) -> str | None:
 
 def build_library(source: Path, *, precompiles: bool) -> Path:
     """With Inductor's compiler and flags. Precompiling its header costs as much as three builds save."""
-    command = {
+    command: dict[str, Any] = {
         "device_type": "cpu",
         "vec_isa": cpu_vec_isa.pick_vec_isa(),
         "include_pytorch": False,
@@ -159,7 +159,7 @@ def dumped(compiled: Any) -> bytes | None:
 
 def loaded(stored: bytes, device_index: Any) -> Any:
     graph, constants = pickle.loads(stored), output_code.CompiledFxGraphConstants()
-    graph, _ = codecache.FxGraphCache.cache_hit_post_compile(graph, {}, constants)
+    graph = codecache.FxGraphCache.cache_hit_post_compile(graph, {}, constants)[0] or graph
     recording = {
         "cudagraphs": BoxedBool(config.triton.cudagraphs),
         "boxed_forward_device_index": device_index,

@@ -51,7 +51,7 @@ def graph_being_traced() -> fx.Graph:
 def node_of(tensor: torch.Tensor) -> fx.Node:
     """The node that stands for `tensor` in the graph being traced."""
     mode: Any = proxy_tensor.get_proxy_mode()
-    return proxy_tensor.get_proxy_slot(tensor, mode.tracer).proxy.node  # type: ignore[no-any-return]
+    return proxy_tensor.get_proxy_slot(tensor, mode.tracer).proxy.node
 
 
 def functionally(
@@ -61,7 +61,7 @@ def functionally(
     no_native = torch._C._ExcludeDispatchKeyGuard(torch._C.DispatchKeySet(torch._C.DispatchKey.Functionalize))
 
     def unwrap(tensor: FunctionalTensor) -> torch.Tensor:
-        torch._sync(tensor)
+        torch._sync(tensor)  # type: ignore[attr-defined, no-untyped-call]
         return torch._from_functional_tensor(tensor.elem)
 
     with no_native, FunctionalTensorMode():

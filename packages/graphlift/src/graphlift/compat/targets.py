@@ -38,9 +38,10 @@ def find(name: str) -> Any:
     if name.startswith("."):
         return name[1:]
     module, _, path = name.replace("torch.ops.", "torch:ops.").partition(":")
-    return functools.reduce(
-        lambda at, part: getattr(at, part, None), path.split("."), importlib.import_module(module)
-    )
+    found: Any = importlib.import_module(module)
+    for part in path.split("."):
+        found = getattr(found, part, None)
+    return found
 
 
 def opaque_schema(target: Any) -> str | None:

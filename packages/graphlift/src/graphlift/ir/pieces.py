@@ -84,14 +84,14 @@ def describe(graph: Graph, name_of: Callable[[Any], str]) -> str:
 
 
 def key_in_process(job: Job) -> Hashable:
-    """Equal for equal jobs. It names targets by address, so the job must be kept for as long as its key is."""
+    """Equal for equal jobs. It names targets by address, so the job must be kept as long as its key."""
     graph = job.graph
     text = describe(graph, lambda target: target if type(target) is str else str(id(target)))
     return text, tuple([node.effects for node in graph.nodes]), graph.unused, *job[1:]
 
 
 def is_settled(node: Node) -> bool:
-    """Whether what a compiler makes of the call follows from the node, and not from Python that may change."""
+    """Whether what a compiler makes of the call follows from the node, not from Python that may change."""
     if type(node.target) is Nested:
         return all(is_settled(each) for graph in node.target.graphs for each in graph.nodes)
     return type(node.target) is str or targets.name_of(node.target) is not None

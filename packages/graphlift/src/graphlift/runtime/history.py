@@ -45,7 +45,8 @@ class Differentiator:
                 ctx.maybe_clear_saved_tensors()
         if why := self._obstacle(grads):
             self._note(f"a backward pass ran its part of the forward pass again, because {why}")
-            return kept.replay(saved).gradients(self._eagerly, self._wiring, self._number, grads, why)
+            replay: Replay = kept.replay(saved)
+            return replay.gradients(self._eagerly, self._wiring, self._number, grads, why)
         arguments = [*kept.sizes, *saved[: len(stage.saved)]]
         del saved, kept
         with autograd.only_kernels():
@@ -77,7 +78,7 @@ class Differentiator:
 
 
 def _repeats(results: Sequence[Any], taken: Sequence[Any]) -> list[int]:
-    """Autograd may make any of them a `.grad` as it is. It copies only one that is the same object as another."""
+    """Autograd may make any of them a `.grad` as it is. It copies only an object that comes twice."""
     owners: dict[Any, Any] = dict.fromkeys(taken)
     tensors = [(at, each) for at, each in enumerate(results) if each is not None]
     return [at for at, each in tensors if owners.setdefault(each.untyped_storage(), each) is not each]

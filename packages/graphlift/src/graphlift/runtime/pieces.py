@@ -20,7 +20,7 @@ _only_kernels = autograd.only_kernels
 
 
 class PieceRunner:
-    """Which of a kernel's results share memory is up to its compiler. The first run shows it, for all runs."""
+    """Which of a kernel's results share memory is up to its compiler. The first run shows it."""
 
     def __init__(self, call: PieceCall, code: Code, eagerly: Eagerly, note: Callable[[str], None]) -> None:
         self._call, self._wiring, self._kernel, self._eagerly = call, code.wiring, code.forward, eagerly
@@ -122,7 +122,7 @@ class _Attacher:
             if is_exposed and at not in witnesses and isinstance(values[at], torch.Tensor)
         } - {values[at].untyped_storage() for at in witnesses}
         self._places = [*stage.saved, *(at for at in witnesses if at not in stage.saved)]
-        # Eager would have saved something else, so the program is free to change this before the backward pass.
+        # Eager would have saved something else, so the program may change this before the backward pass.
         self._copied = [
             place
             for place, at in enumerate(stage.saved)

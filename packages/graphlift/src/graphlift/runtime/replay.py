@@ -67,7 +67,7 @@ class Replay:
         is_matched = len(wiring.stages) > 1  # Its stages must then be those that were compiled.
         try:
             generators.restore(self.generators)
-            with fakes.unheard(), autograd.AsWhenTraced() if is_matched else contextlib.nullcontext():
+            with fakes.unheard(), autograd.AsWhenTraced() if is_matched else contextlib.nullcontext():  # type: ignore[no-untyped-call]
                 outputs = eagerly(inputs)
         finally:
             generators.restore(present)

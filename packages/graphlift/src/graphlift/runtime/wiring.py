@@ -18,7 +18,7 @@ Kernel = Callable[[list[Any]], Sequence[Any]]
 class Port(NamedTuple):
     value: int
     order: tuple[int, ...] | None
-    """The dimensions of the gradient that the kernel expects, from the outermost. None for the usual order."""
+    """The dimensions of the gradient that the kernel expects, from the outermost. None if as usual."""
 
 
 class HiddenPort(NamedTuple):

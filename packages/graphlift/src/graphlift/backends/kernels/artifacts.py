@@ -80,7 +80,9 @@ class Built(NamedTuple):
 
     def load(self, fetch: Callable[[str], bytes]) -> Code:
         return Code(
-            self.wiring, self.forward.load(fetch), [each and each.load(fetch) for each in self.backwards]
+            self.wiring,
+            self.forward.load(fetch),
+            [each.load(fetch) if each else None for each in self.backwards],
         )
 
 

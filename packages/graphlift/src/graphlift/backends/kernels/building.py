@@ -36,7 +36,8 @@ def build_with_eager_kernels(orders: Sequence[Order]) -> Batch:
     with lowering_alone():
         for _, lowered in lower_each(orders, Rewrites()):
             if isinstance(lowered, Lowered):
-                backwards = [each and as_it_is(each) for each in lowered.backwards]
-                lowered = Built(lowered.wiring(), as_it_is(lowered.forward), backwards)
-            results.append(lowered)
+                backwards = [as_it_is(each) if each else None for each in lowered.backwards]
+                results.append(Built(lowered.wiring(), as_it_is(lowered.forward), backwards))
+            else:
+                results.append(lowered)
     return Batch(results, {})

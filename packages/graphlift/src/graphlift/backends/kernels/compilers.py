@@ -21,7 +21,7 @@ class KernelCompiler(Protocol):
         """Whether each piece becomes a CUDA graph, which is tied to the addresses of its weights."""
 
     def settings_key(self, devices: set[torch.device]) -> object:
-        """All else that it builds into a piece. Its `repr` is the same in any process, or holds an address."""
+        """All else that it builds into a piece. Its `repr` is alike in any process, or holds an address."""
 
     def build(self, orders: Sequence[Order]) -> Batch: ...
 

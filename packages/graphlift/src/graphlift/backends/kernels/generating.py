@@ -99,7 +99,7 @@ def _generate(piece: Piece, lowered: Lowered, settings: Mapping[str, Any], libra
             if value in weights or value >= len(graph.inputs)
         ]
         backwards.append(
-            module and generate(module, "backward", len(stage.sources), kept if is_recorded else ())
+            generate(module, "backward", len(stage.sources), kept if is_recorded else ()) if module else None
         )
     return Built(lowered.wiring(), forward, backwards)
 

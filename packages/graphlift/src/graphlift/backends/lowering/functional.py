@@ -39,7 +39,7 @@ _COUNTS_FROM_THE_END = ("take", "put", "index_fill")
 
 
 class Functional(fx.Interpreter):
-    """`result` gives the outputs, the new contents of `written`, whether all indexes were valid, the gradients."""
+    """`result` gives the outputs, the contents of `written`, whether indexes were valid, the gradients."""
 
     def __init__(
         self,
@@ -116,10 +116,10 @@ class Functional(fx.Interpreter):
         )
         if name == "bernoulli_":  # A mask is then saved in a quarter of the memory.
             drawn = (drawn != 0).to(like.dtype)
-        return args[0].copy_(drawn) if name.endswith("_") else drawn  # type: ignore[no-any-return]
+        return args[0].copy_(drawn) if name.endswith("_") else drawn
 
     def _guard_indexes(self, node: fx.Node, name: str, args: list[Any]) -> None:
-        """A generated kernel wraps negative indexes, skips unused ones, and aborts if it fails on a thread."""
+        """A generated kernel wraps negative indexes, skips unused ones, and aborts on a thread."""
         if name in ("index", "index_put"):
             dims = itertools.accumulate(
                 (1 if each is None or each.dtype is not torch.bool else each.ndim for each in args[1]),

@@ -19,7 +19,7 @@ class Backward(NamedTuple):
 
 
 class Halves:
-    """The joint graph gives `outputs` values, the contents of `written`, perhaps a check, and the gradients."""
+    """The joint graph gives `outputs` values, the contents of `written`, the checks, the gradients."""
 
     def __init__(
         self, joint: fx.GraphModule, inputs: int, outputs: int, written: Sequence[int], checks: int
@@ -112,7 +112,7 @@ def _ancestors(nodes: Sequence[fx.Node]) -> set[fx.Node]:
 
 
 def _copied(graph: fx.Graph, node: fx.Node) -> fx.Node:
-    """The backward pass needs what an input held before the piece wrote to it. It is built for those strides."""
+    """The backward pass needs what an input held before the piece wrote to it, with the same strides."""
     value = node.meta["val"]
     if not value.is_contiguous() and value.clone().stride() != value.stride():
         raise NotImplementedError("the backward pass needs a part of an input that is overwritten")

@@ -46,7 +46,7 @@ class Interpreter:
         target = node.target
         if type(target) is Nested and target.function is higher_order.checkpointed:
             return self._checkpointed(target.graphs[0], args[2:])
-        arguments = [*enumerate(node.args), *node.kwargs.items()]
+        arguments: list[tuple[int | str, Any]] = [*enumerate(node.args), *node.kwargs.items()]
         if varying := tuple(key for key, each in arguments if type(each) is Input and each.target is float):
             return floats.call_with_float_tensors(floats.name_of(target), varying, *args, **kwargs)
         return as_function(target)(*args, **kwargs)
@@ -63,7 +63,7 @@ class Interpreter:
 
 
 def with_strides(tensor: torch.Tensor, strides: Sequence[Any]) -> torch.Tensor:
-    """Shape rules and rewritten operations may give other strides than the kernel, and aliases follow them."""
+    """Shape rules and rewrites may give other strides than the kernel, and aliases follow them."""
     pairs = zip(tensor.shape, tensor.stride(), strides, strict=True)
     if all(symbols.hint_of(size) <= 1 or symbols.hint_of(a) == symbols.hint_of(b) for size, a, b in pairs):
         return tensor

@@ -1,4 +1,4 @@
-"""Traces a piece and each stage of its backward pass into one graph, of the very operators that eager calls."""
+"""Traces a piece and each stage of its backward pass into one graph, of the operators that eager calls."""
 
 from __future__ import annotations
 

@@ -104,10 +104,10 @@ class Lowered:
                     wiring._replace(failure=stage.failure or "it gives no gradient", is_spent=stage.is_spent)
                 )
                 continue
-            module, sizes, saved = halves.backward(len(ports), stage.has_gradient)
+            module, numbers_taken, saved = halves.backward(len(ports), stage.has_gradient)
             witnesses = tuple(at for at, storage in storages.items() if storage in stage.reads)
             self.backwards.append(module)
-            wired.append(wiring._replace(sizes=tuple(sizes), saved=tuple(saved), witnesses=witnesses))
+            wired.append(wiring._replace(sizes=tuple(numbers_taken), saved=tuple(saved), witnesses=witnesses))
         return tuple(wired)
 
 
