@@ -75,6 +75,11 @@ class PackedWeight:
                     f"contiguous {dtype} values on {self.data.device}; use pack_linear or pack_conv2d"
                 )
 
+    @property
+    def tamed_offset(self) -> int:
+        """Another name for `split_offset`."""
+        return self.split_offset
+
     def __setstate__(self, state: dict[str, object]) -> None:
         """Only the arguments are taken from a pickle. The rest is derived, and they are checked, again."""
         vars(self).update({each.name: state[each.name] for each in fields(self) if each.init})
