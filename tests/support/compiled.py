@@ -61,6 +61,6 @@ def check(function, *calls, graphs=None, backend="eager", fullgraph=True, **opti
             torch.manual_seed(seed)
             sides.append(observed(side, call() if callable(call) else copy.deepcopy(call), seed))
         difference = first_difference(*sides)
-        assert difference is None, f"call {seed}: {difference}"
+        assert difference is None, f"call {seed}: {difference}\n{str(sides[1]['outcome'])[:300]}"
     assert graphs is None or counting.graphs == graphs, f"{counting.graphs} graphs"
     return counting

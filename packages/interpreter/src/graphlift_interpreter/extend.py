@@ -19,6 +19,7 @@ from graphlift_interpreter.runtime.frame_state import ENTRY, Globals, Layout
 from graphlift_interpreter.runtime.points import ENTRY_LIMIT, RESUME_LIMIT, Cache, Point, Store
 from graphlift_interpreter.runtime.segment import Segment
 from graphlift_interpreter.runtime.trampoline import Go, Step
+from graphlift_interpreter.tracing.frames import Cut
 from graphlift_interpreter.tracing.machine import STEP_LIMIT
 from graphlift_interpreter.tracing.polyfills import call_with
 from graphlift_interpreter.tracing.tracer import FrameTracer
@@ -32,6 +33,7 @@ __all__ = [
     "Break",
     "Cache",
     "Caller",
+    "Cut",
     "Expectations",
     "FrameTracer",
     "Globals",

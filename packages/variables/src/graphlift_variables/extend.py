@@ -68,7 +68,7 @@ from graphlift_variables.values.functions import (
     binding_error,
     new_function,
 )
-from graphlift_variables.values.instances import CELL_CONTENTS, Cell, Method, Scalar
+from graphlift_variables.values.instances import CELL_CONTENTS, Built, Cell, Method, Scalar
 from graphlift_variables.values.keys import is_simple
 from graphlift_variables.values.mappings import Dict, new_dict
 from graphlift_variables.values.numbers import Number, Text, compute, spell
@@ -123,6 +123,7 @@ __all__ = [
     "UNBOUND",
     "UNMODELLED",
     "UNROLL_LIMIT",
+    "Built",
     "Cell",
     "Class",
     "Declined",

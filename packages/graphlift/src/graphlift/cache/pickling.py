@@ -82,15 +82,19 @@ def _numpy_scalar(kind: type, data: bytes) -> object:
 
 
 def _node(node: Node) -> Any:
+    """It is filled after it is made, since its metadata may name a later node that reads its size."""
     kind: type = type(node)
-    return _new_node, (kind, *[getattr(node, name) for name in _slots(kind)])
+    return _new_node, (kind,), tuple([getattr(node, name) for name in _slots(kind)]), None, None, _fill_node
 
 
-def _new_node(kind: type, *state: object) -> object:
-    node: object = object.__new__(kind)
+def _new_node(kind: type) -> object:
+    return object.__new__(kind)
+
+
+def _fill_node(node: Node, state: Sequence[object]) -> None:
+    kind: type = type(node)
     for name, value in zip(_slots(kind), state, strict=True):
         setattr(node, name, value)
-    return node
 
 
 @functools.cache

@@ -33,6 +33,15 @@ PYTHON_METHODS = _named(
 """Methods of `Tensor` that are written in Python, and are one operation each."""
 READ_TYPES = _named("tensor as_tensor asarray new_tensor new")
 """These tell more from the type of an argument than other operations do."""
+MAKE_FROM_NUMBERS = _named("tensor as_tensor asarray new_tensor")
+"""The values of the numbers that these are given matter only to the data of the result."""
+TAKE_ANY_SCALAR = MAKE_FROM_NUMBERS | _named(
+    """add sub mul truediv div iadd isub imul itruediv and_ or_ xor eq ne lt le gt ge setitem where
+    masked_fill masked_fill_ fill_ full full_like new_full scalar_tensor"""
+)
+"""The same holds for the floats and bools that these are given."""
+COUNT_MASK = _named("getitem __getitem__ nonzero argwhere where")
+"""Given one mask, these make one size up, which is the number of its true elements."""
 DEPEND_ON_STRIDES = _named("contiguous to ravel flatten")
 """Whether these copy depends on strides, which a backend may choose otherwise."""
 REACH_OUTSIDE = _named("as_strided as_strided_copy as_strided_scatter")

@@ -83,6 +83,9 @@ MEMBER_TABLES = ("_parameters", "_buffers", "_modules")
 BACKWARD_HOOK_SETUP = (hooks.BackwardHook.setup_input_hook, hooks.BackwardHook.setup_output_hook)
 """These look for their own node in autograd's graph."""
 ASSERT_WITH = torch._check_with
+CONSTRAINTS = vars(torch.distributions.constraints)
+"""Where a test in here is false, the data are invalid, and a distribution goes on to raise."""
+LAZY_PROPERTY_OF_CLASS = torch.distributions.utils._lazy_property_and_property
 
 EAGER_MODULES = (
     "torch.optim",

@@ -1,8 +1,9 @@
 """Torch's `ShapeEnv`, with its sympy expressions restated as the expressions that guards evaluate."""
 
 import contextlib
+import dataclasses
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import sympy
@@ -11,6 +12,7 @@ from torch._guards import TracingContext, tracing
 from torch.fx.experimental import symbolic_shapes
 from torch.utils._sympy.functions import FloorDiv
 from torch.utils._sympy.numbers import int_oo
+from torch.utils._sympy.symbol import SymT, symbol_is_type
 from torch.utils._sympy.value_ranges import ValueRanges
 
 from graphlift.compat.compilers import Label
@@ -45,14 +47,16 @@ _SYMPY_CLASSES = {
 }
 _OPERATIONS = {kind: name for name, kinds in _SYMPY_CLASSES.items() for kind in kinds}
 _UNARY = frozenset({"not_", "abs", "float", "trunc", "round", "floor", "ceil"})
+_TYPICAL = 4
+"""Stands for an int that comes from data, where a kernel is tried out."""
 
 
-class _Inexpressible(Exception):
+class Inexpressible(Exception):
     """No guard can evaluate this."""
 
 
 class Symbols:
-    """Symbolic ints, each standing for an expression over sources."""
+    """Symbolic ints. Each stands for an expression over sources, or for a number that comes from data."""
 
     def __init__(self) -> None:
         self.env = symbolic_shapes.ShapeEnv(
@@ -61,6 +65,9 @@ class Symbols:
         self._origins: dict[Any, Expression] = {}
         self._hints: dict[Any, int] = {}
         self._fixed: set[Any] = set()
+        self.data: dict[Any, Any] = {}
+        """What computes each symbol that comes from data. These have no present value."""
+        self._settled: set[Any] = set()
 
     def new(self, origin: Any, hint: int, *, is_size: bool) -> torch.SymInt:
         """A size is taken to be positive. Rules that treat 1 apart add that condition themselves."""
@@ -76,22 +83,101 @@ class Symbols:
 
     def value(self, term: Any) -> Any:
         """The int or SymInt for a term that `term_of` gave."""
-        return term if type(term) is int else self.env.create_symintnode(term, hint=self.hint(term))
+        if type(term) is int:
+            return term
+        return self.env.create_symintnode(term, hint=None if self.data_in([term]) else self.hint(term))
 
-    def hint(self, term: Any) -> int:
-        return int(term.xreplace(self._hints))
+    def hint(self, term: Any, chosen: Mapping[Any, int] | None = None) -> int:
+        """Its present value. A symbol that comes from data has the `chosen` one, or else a made-up one."""
+        if not self.data:
+            return int(term.xreplace(self._hints))
+        term = self.env.replace(term)
+        made_up = {each: self._made_up(each) for each in self.data_in([term])} | dict(chosen or {})
+        value = term.xreplace({each: sympy.Integer(n) for each, n in (made_up | self._hints).items()})
+        return (
+            bool(value)
+            if isinstance(term, sympy.logic.boolalg.Boolean) and not term.is_Symbol
+            else int(value)
+        )
+
+    def _made_up(self, symbol: Any) -> int:
+        bounds = self.env.var_to_range[symbol]
+        return int(max(min(_TYPICAL, bounds.upper), bounds.lower))
+
+    def from_data(self, origin: object, *, is_size: bool) -> torch.SymInt:
+        made: Any = self.unknown(int)
+        self.data[made.node.expr] = origin
+        if is_size:
+            symbolic_shapes._constrain_range_for_size(made)
+        return made  # type: ignore[no-any-return]
+
+    def unknown(self, kind: type) -> Any:
+        """A number that shape rules can pass along, but cannot look at."""
+        with self.env.ignore_fresh_unbacked_symbols():
+            return getattr(self.env, f"create_unbacked_sym{kind.__name__}")()
+
+    def data_in(self, terms: Iterable[Any]) -> set[Any]:
+        """The symbols in `terms` that have no present value."""
+        found = {each for term in terms if type(term) is not int for each in term.free_symbols}
+        return {each for each in found if symbol_is_type(each, (SymT.UNBACKED_INT, SymT.UNBACKED_FLOAT))}
+
+    def is_unbound(self, term: Any) -> bool:
+        """Whether it depends on a number that a shape rule made up, and that no node computes."""
+        return not self.data_in([term]) <= self.data.keys()
+
+    @contextlib.contextmanager
+    def reading_data(self, is_allowed: bool) -> Iterator[list[Any]]:
+        """Inside, shape rules may make symbols for what depends on data. Those go into the list."""
+        env, settings = self.env, self.env.settings
+        env.settings = dataclasses.replace(
+            settings, allow_scalar_outputs=is_allowed, allow_dynamic_output_shape_ops=is_allowed
+        )
+        made = env.pending_fresh_unbacked_symbols = []
+        try:
+            yield made
+        finally:
+            env.settings = settings
+
+    def decided(self, condition: Any) -> bool | None:
+        """The value of a bool or SymBool, if what is known of the symbols settles it."""
+        if type(condition) is bool:
+            return condition
+        if symbolic_shapes.statically_known_true(condition):
+            return True
+        return False if symbolic_shapes.statically_known_true(torch.sym_not(condition)) else None
+
+    def assume(self, condition: Any) -> None:
+        if self.decided(condition) is None:
+            torch._check(condition)
+
+    def may_be(self, symbol: Any, value: int) -> bool:
+        return self.decided(self.value(symbol) == value) is not False
+
+    def assumptions(self) -> list[Any]:
+        """What shape rules have taken for granted of the numbers from data, and nothing tests yet."""
+        made = [each.expr for asserts in self.env.deferred_runtime_asserts.values() for each in asserts]
+        fresh = [term for term in made if term not in self._settled]
+        return [term for term in fresh if self.data_in([term]) and not self.is_unbound(term)]
+
+    def settle(self) -> None:
+        """The graph now tests all the assumptions."""
+        self._settled.update(self.assumptions())
 
     def expression(self, term: Any) -> Expression:
-        """`term` over sources. What no guard could evaluate is fixed at its present value."""
+        """`term` over the symbols' origins. What no guard could evaluate is fixed at its present value."""
         try:
             return self._restate(term)
-        except _Inexpressible:
+        except Inexpressible:
+            if self.data_in([term]):
+                raise
             self._fixed |= term.free_symbols & self._origins.keys()
             return True if isinstance(term, sympy.logic.boolalg.Boolean) else self.hint(term)
 
     def _restate(self, term: Any) -> Expression:
         if type(term) is int or term.is_Integer:
             return int(term)
+        if term in self.data:
+            return self.data[term]  # type: ignore[no-any-return]
         if term.is_Symbol:  # One that a backend made up is for an input whose size is guarded by value.
             return self._origins[term] if term in self._origins else self._foreign_hint(term)
         if term is sympy.true or term is sympy.false:
@@ -100,14 +186,14 @@ class Symbols:
             return float(term)
         name = _OPERATIONS.get(type(term).__name__)
         if name is None or (name == "pow" and term.args[1].is_negative):
-            raise _Inexpressible
+            raise Inexpressible
         operands = [self._restate(operand) for operand in term.args]
         return (name, *operands) if name in _UNARY else functools.reduce(lambda a, b: (name, a, b), operands)
 
     def _foreign_hint(self, symbol: Any) -> Expression:
         hints = getattr(self.env, "backed_var_to_val", None) or self.env.var_to_val
         if symbol not in hints:
-            raise _Inexpressible
+            raise Inexpressible
         return self._restate(hints[symbol])
 
     def conditions(self) -> list[Expression]:
@@ -117,7 +203,7 @@ class Symbols:
         terms += [each.expr for asserts in env.deferred_runtime_asserts.values() for each in asserts]
         terms += [sympy.Eq(a, b, evaluate=False) for a, b in env.replacements.items()]
         ours = [term for term in terms if not term.free_symbols.isdisjoint(self._origins)]
-        conditions = [self.expression(term) for term in ours]
+        conditions = [self.expression(term) for term in ours if not self.data_in([term])]
         for symbol, origin in self._origins.items():
             bounds = env.var_to_range[symbol]
             limits = (("ge", bounds.lower), ("le", bounds.upper))
@@ -152,7 +238,8 @@ def _tangles(term: Any) -> list[Any]:
 
     Nearly all are constants in disguise, and sympy takes minutes over the sizes that are built from them.
     """
-    return sorted((part for part in term.atoms(FloorDiv) if part.args[1].has(FloorDiv)), key=str)
+    found = (part for part in term.atoms(FloorDiv) if part.args[1].has(FloorDiv))
+    return sorted((part for part in found if not symbolic_shapes.free_unbacked_symbols(part)), key=str)
 
 
 @contextlib.contextmanager

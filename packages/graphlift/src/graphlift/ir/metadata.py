@@ -46,9 +46,11 @@ class Meta:
         key = (dtype, device, sizes, strides, requires_grad, inference)
         made = _interned.get(key)
         if made is None:
-            made = _interned[key] = super().__new__(cls)
+            made = super().__new__(cls)
             made.dtype, made.device, made.sizes, made.strides, made.requires_grad, made.inference = key
             made.is_static = all(type(number) is int for number in (*sizes, *strides))
+            if made.is_static or not _names_a_call((*sizes, *strides)):
+                _interned[key] = made
         return made
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -68,6 +70,9 @@ class Meta:
 
     def with_strides(self, strides: tuple[Any, ...]) -> Meta:
         return Meta(self.dtype, self.device, self.sizes, strides, self.requires_grad, self.inference)
+
+    def with_layout(self, sizes: tuple[Any, ...], strides: tuple[Any, ...]) -> Meta:
+        return Meta(self.dtype, self.device, sizes, strides, self.requires_grad, self.inference)
 
     @property
     def is_contiguous(self) -> bool:
@@ -100,6 +105,11 @@ class Meta:
             inference=self.inference,
             **options,
         )
+
+
+def _names_a_call(term: Any) -> bool:
+    """A size that is read from a tensor leads back to its metadata, so as a key it would keep that alive."""
+    return any(map(_names_a_call, term)) if type(term) is tuple else getattr(term, "number", None) is int
 
 
 def dense_strides(sizes: Sequence[Any], order: Sequence[int]) -> tuple[Any, ...]:

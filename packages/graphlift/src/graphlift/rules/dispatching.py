@@ -12,6 +12,7 @@ import torch
 from graphlift.compat import overrides
 from graphlift.rules import polyfills
 from graphlift.tracing.overrides import Overridden
+from graphlift.tracing.pending import Pending
 from graphlift.tracing.recorder import TorchTracer
 from graphlift.tracing.tensor import Tensor
 from graphlift_variables import Constant, Outcome, Variable
@@ -119,6 +120,8 @@ def _double(value: Variable) -> Any:
         return blank.as_subclass(value.kind)
     if type(value) is Number:
         return value.hint
+    if type(value) is Pending:
+        return value.kind(1)
     if type(value) is Slice:
         return slice(*map(_double, value.parts()))
     if type(value) is Scalar:

@@ -13,10 +13,11 @@ from graphlift.rules import legacy
 from graphlift.rules.dispatching import dispatch, overridable
 from graphlift.rules.operations import record
 from graphlift.rules.rulebook import RULES
-from graphlift.tracing.breaks import TENSOR_STATE
+from graphlift.tracing.breaks import DATA_SHAPE, TENSOR_STATE
 from graphlift.tracing.overrides import Overridden
 from graphlift.tracing.recorder import TorchTracer
 from graphlift.tracing.tensor import Tensor
+from graphlift_interpreter.extend import Cut
 from graphlift_variables import Constant, Outcome, Unsupported, Variable
 from graphlift_variables.extend import FALSE, NONE, TRUE, Rule, by_rule, identical, new_tuple
 
@@ -135,6 +136,8 @@ def _method(method: Any, answer: Rule) -> None:
 def _per_dimension(name: str, attribute: str, kind: type) -> Rule:
     def answer(tracer: TorchTracer, tensor: Tensor, /, dim: Variable = NONE) -> Any:
         terms = getattr(tensor.meta, attribute)
+        if name == "stride" and tracer.recorder.depends_on_data([tensor]):
+            raise Cut(DATA_SHAPE, "stride() is asked of a tensor whose shape depends on data")
         if dim.is_singleton(None):
             return new_tuple(tracer, [*map(tracer.recorder.number, terms)], kind)
         if dim.kind is int and -len(terms) <= dim.constant() < len(terms):

@@ -188,6 +188,8 @@ class _Application:
         objection: str | None
         if any(tensor.storage.owner is not None for tensor in dirty):
             objection = "is for a change to an input of the graph"
+        elif self.recorder.depends_on_data(values):
+            objection = "is given a number or a size that depends on data"
         elif any(type(each) is Input and each.target in (float, object) for each in node.args):
             objection = "is given a float or an object that varies"
         elif templates.get(autograd.MATERIALISES) is False and len(outputs) > 1:

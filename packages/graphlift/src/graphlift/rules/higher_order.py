@@ -58,7 +58,11 @@ def _checkpoint(
     body = subgraph.graph(operands, results)
     options = Constant(len(given)), boolean(draws)
     node = recorder.add(Nested(higher_order.checkpointed, (body,)), [*options, *operands])
-    node.effects = Effects(is_random=draws, is_fallible=any(each.effects.is_fallible for each in body.nodes))
+    node.effects = Effects(
+        is_random=draws,
+        is_fallible=any(each.effects.is_fallible for each in body.nodes),
+        eager=next((each.effects.eager for each in body.nodes if each.effects.eager), None),
+    )
     for position, tensor in enumerate(results):
         tensor.node = recorder.part_of(node, position)
         tensor.node.meta = tensor.meta

@@ -10,7 +10,7 @@ from graphlift.compat import names
 from graphlift.rules.rulebook import RULES
 from graphlift.tracing.recorder import TorchTracer
 from graphlift_variables import Call, Constant, Instance, Variable
-from graphlift_variables.extend import Dict, Method, find_attribute
+from graphlift_variables.extend import Built, Dict, Method, find_attribute
 
 
 @RULES.call(torch.nn.Module.__getattr__)
@@ -58,3 +58,9 @@ def _call(tracer: TorchTracer, module: Variable, /, *args: Variable, **kwargs: V
             return None
     forward = find_attribute(tracer, module, "forward")
     return Call(forward, args, kwargs) if isinstance(forward, Variable) else None
+
+
+@RULES.call(names.LAZY_PROPERTY_OF_CLASS)
+def _lazy_property(tracer: TorchTracer, getter: Variable, /) -> Variable:
+    """A distribution makes this subclass of `property` each time that it validates its arguments."""
+    return Built(tracer, names.LAZY_PROPERTY_OF_CLASS, (getter,), fget=getter)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
 import types
 from collections.abc import Mapping, Sequence
@@ -12,20 +13,22 @@ import numpy
 import torch
 
 from graphlift.compat import facts, markers, names
+from graphlift.rules import numbers, polyfills
 from graphlift.rules.dispatching import overridable
 from graphlift.rules.rulebook import RULES
 from graphlift.tracing import ranges, scalars
 from graphlift.tracing.breaks import ARGUMENT, DATA_SHAPE, OVERRIDE, TENSOR_DATA, TENSOR_KIND, TENSOR_STATE
-from graphlift.tracing.indexing import select_varying
+from graphlift.tracing.indexing import select_varying, with_ints
 from graphlift.tracing.overrides import Overridden
+from graphlift.tracing.pending import Pending
 from graphlift.tracing.recorder import TorchTracer
 from graphlift.tracing.tensor import Tensor
 from graphlift_variables import Call, Constant, Outcome, Reason, Unsupported, Variable
-from graphlift_variables.extend import NO_KEYWORDS, NOT_IMPLEMENTED, RAISES, Number, Rule, Scalar, boolean
+from graphlift_variables.extend import NO_KEYWORDS, NOT_IMPLEMENTED, RAISES, Number, Rule, Scalar
 
 _FUNCTIONAL = ("torch.nn.functional", "torch.functional")
 _C_METHODS = (types.MethodDescriptorType, types.WrapperDescriptorType)
-_CONVERSIONS = (bool, int, float, operator.index)
+_LOGARITHMS = (math.log, math.log2, math.log10)
 _BUILTINS = {
     id(function): function
     for namespace in names.OP_NAMESPACES
@@ -46,6 +49,8 @@ def record(
 ) -> Variable:
     if name in facts.READ_METADATA:
         return tracer.recorder.query(target, name, args, kwargs)
+    if target == "new" and len(args) == 2 and args[1].kind is torch.Size:  # A node would hold a tuple.
+        target = name = "new_empty"
     if target is operator.getitem or target is operator.setitem:
         tensor, key = select_varying(tracer, args[0], args[1])
         if key is None and target is operator.getitem:
@@ -56,7 +61,7 @@ def record(
     except Unsupported as refusal:
         if refusal.reason is not TENSOR_DATA and refusal.reason is not DATA_SHAPE:
             raise
-        return _record_with_ints(tracer, target, name, args, kwargs, refusal)
+        return _record_with_data(tracer, target, name, args, kwargs)
     if type(result) is Tensor:
         if name in ranges.OPERATIONS and "out" not in kwargs:
             ranges.note(name, args, result)
@@ -65,20 +70,17 @@ def record(
     return result
 
 
-def _record_with_ints(
-    tracer: TorchTracer,
-    target: Any,
-    name: str,
-    args: Sequence[Variable],
-    kwargs: Mapping[str, Variable],
-    refusal: Unsupported,
+def _record_with_data(
+    tracer: TorchTracer, target: Any, name: str, args: Sequence[Variable], kwargs: Mapping[str, Variable]
 ) -> Variable:
     """The data that it needs may be that of known tensors, which stand for sizes or indices."""
     given = [each.force() for each in (*args, *kwargs.values())]
     kept = type(target) is str
     values = given[:kept] + [scalars.as_ints(tracer, each) for each in given[kept:]]
+    if name.strip("_") in ("getitem", "setitem") and not tracer.recorder.is_transformed:
+        values[1] = with_ints(tracer, values[1])
     if all(map(operator.is_, values, given)):
-        raise refusal
+        return tracer.recorder.call(target, name, args, kwargs, reads_data=True)
     options = dict(zip(kwargs, values[len(args) :], strict=True))
     return record(tracer, target, name, values[: len(args)], options)
 
@@ -105,19 +107,7 @@ def _inspection(name: str) -> Rule:
     return rule
 
 
-def _reading(name: str) -> Rule:
-    def rule(tracer: TorchTracer, tensor: Variable, /) -> Variable:
-        number = scalars.known(tensor.force())
-        if number is None or tracer.recorder.overrides.apply_to((tensor.force(),)):
-            raise Unsupported(TENSOR_DATA, f"{name}() needs a tensor's data")
-        return number
-
-    return rule
-
-
 def _special_case(name: str) -> Rule | None:
-    if name in ("item", "tolist"):
-        return _reading(name)
     if name in ("retain_grad", "register_hook"):
         return _inspection(name)
     if name in facts.READ_DATA:
@@ -156,7 +146,9 @@ def _unbound(name: str, descriptor: Any) -> Any:
 def _is_operand(value: Variable) -> bool:
     if type(value) is Constant:
         return issubclass(value.kind, (int, float, complex, numpy.number, numpy.bool_))
-    return type(value) in (Tensor, Number) or (type(value) is Scalar and value.payload.kind in (int, float))
+    return type(value) in (Tensor, Number, Pending) or (
+        type(value) is Scalar and value.payload.kind in (int, float)
+    )
 
 
 def _may_be_operand(tracer: TorchTracer, value: Variable) -> bool:
@@ -172,7 +164,7 @@ def _python_operation(function: types.FunctionType, rule: Rule) -> Rule:
             return rule(tracer, *args, **kwargs)
         except Unsupported as refusal:
             is_about_tensors = any(type(each.peek()) is Tensor for each in (*args, *kwargs.values()))
-            if refusal.reason in (RAISES, ARGUMENT, OVERRIDE) or not is_about_tensors:
+            if refusal.reason in (RAISES, ARGUMENT, OVERRIDE, TENSOR_DATA) or not is_about_tensors:
                 return None
             raise
 
@@ -233,13 +225,10 @@ def _operate(tracer: TorchTracer, function: Any, operands: Sequence[Variable]) -
         return None
     if function is len:
         return tracer.recorder.number(first.meta.sizes[0]) if first.meta.sizes else None
-    if function in _CONVERSIONS:
-        if (number := scalars.known(first)) is not None:
-            return Call(tracer.wrap(function), (number,))
-        known = ranges.known_truth(first) if function is bool else None
-        if known is None:
-            raise Unsupported(TENSOR_DATA, f"{function.__name__}() of a tensor needs its data")
-        return boolean(known)
+    if function in numbers.CONVERSIONS:
+        return numbers.converted(tracer, function, first)
+    if function in _LOGARITHMS:  # Unlike the rest of `math`, they do not ask for a float first.
+        return Call(tracer.wrap(polyfills.of_float), (tracer.wrap(function), first))
     if function is not abs and function.__module__ != "_operator":
         return None
     if function is not operator.getitem and function is not operator.setitem:

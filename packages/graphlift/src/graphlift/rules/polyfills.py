@@ -96,8 +96,10 @@ def functional_call(module: Any, given: Any, args: Any, kwargs: Any, tie_weights
 
 
 def check_with(error_type: Any, cond: Any, message: Any) -> None:
-    if cond is not True:
-        untraceable("a check that fails")
+    if type(cond) is not bool:
+        untraceable("a check of something other than a bool")
+    if not cond:
+        raise untraceable("a check that fails")
 
 
 def forward_with_context(ctx: Any, forward: Any, *args: Any) -> Any:
@@ -146,3 +148,7 @@ def enter_device(device: Any) -> Any:
 
 def exit_device(device: Any, *details: Any) -> None:
     pop_mode()
+
+
+def of_float(function: Any, value: Any) -> Any:
+    return function(float(value))

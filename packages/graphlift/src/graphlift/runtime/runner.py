@@ -13,6 +13,7 @@ from graphlift.ir.export import to_fx
 from graphlift.ir.job import Job
 from graphlift.ir.modes import SavedAutocast
 from graphlift.runtime import generators
+from graphlift.runtime.checks import CheckFailed
 from graphlift.runtime.overlap import Overlap, pick
 
 
@@ -88,7 +89,7 @@ class Runner:
             failure = failure.args[0]
         elif not self._take_back(failure, inputs, saved):
             raise failure
-        if not self.is_compiled:
+        if not self.is_compiled or type(failure) is CheckFailed:
             return None
         plain = to_fx(self.job.graph).forward
         try:

@@ -14,6 +14,7 @@ from graphlift.compat import facts
 from graphlift.ir.graph import Node
 from graphlift.tracing.breaks import ARGUMENT
 from graphlift.tracing.inputs import Inputs
+from graphlift.tracing.pending import Pending
 from graphlift.tracing.tensor import Tensor
 from graphlift_variables import Constant, Instance, Unsupported, Variable
 from graphlift_variables.extend import Class, List, Number, Scalar, Slice, Tuple, exact_items
@@ -29,11 +30,13 @@ class Arguments:
     __slots__ = (
         "args",
         "inputs",
+        "is_opaque",
         "is_static",
         "key",
         "kwargs",
         "name",
         "numbers",
+        "reads_data",
         "takes_anything",
         "tensors",
     )
@@ -47,6 +50,7 @@ class Arguments:
         kwargs: Mapping[str, Variable],
         *,
         takes_anything: bool = False,
+        reads_data: bool = False,
     ) -> None:
         """With `takes_anything`, floats that vary and objects from outside are inputs of the graph."""
         self.takes_anything = takes_anything
@@ -55,8 +59,12 @@ class Arguments:
         """Each distinct tensor, in order."""
         self.numbers: dict[Node, Any] = {}
         """What to give a fake operation for each number that varies."""
-        self.key: list[Any] = [target]
-        self.is_static = True
+        self.reads_data = reads_data
+        """Whether the operation may look at the data of tensors to find the shape of its result."""
+        self.is_opaque = False
+        """Whether it is given a number from a tensor that no compiler can take there."""
+        self.key: list[Any] = [target, reads_data]
+        self.is_static = not reads_data
         self.args = tuple([self._top(target, at, value.force()) for at, value in enumerate(args)])
         self.key += kwargs
         self.kwargs = {at: self._top(target, at, value.force()) for at, value in kwargs.items()}
@@ -69,10 +77,12 @@ class Arguments:
             and not value.is_array
         ):
             return self.inputs.object_input(value.source, value.real)
-        is_float = type(value) is Number and value.kind is float
-        if is_float and (self.takes_anything or accepts_varying_float(target, position)):
-            assert type(value) is Number
-            node = self.inputs.float_input(value)
+        if value.kind is float and (type(value) is Number or type(value) is Pending):
+            if not self.takes_anything and not accepts_varying_float(target, position):
+                return self._convert(value)
+            node = (
+                self.inputs.pending(value) if isinstance(value, Pending) else self.inputs.float_input(value)
+            )
             self.numbers[node] = 1.0
             self.key.append(float)
             return node
@@ -86,6 +96,8 @@ class Arguments:
             return self._constant(value.value)
         if kind is Number:
             return self._int(value) if value.kind is int else self._constant(value.constant())
+        if kind is Pending:
+            return self._pending(value)
         if kind is Slice:
             self.key.append(slice)
             return slice(*[self._convert(part.force()) for part in value.parts()])
@@ -110,11 +122,7 @@ class Arguments:
             self.tensors.append(tensor)
             self.key.append(meta)
             self.is_static &= meta.is_static
-        if tensor.node is None:
-            tensor.node = self.inputs.node(tensor)
-        if self.inputs.seen is not None:
-            self.inputs.seen[tensor.node] = tensor
-        return tensor.node
+        return self.inputs.operand(tensor)
 
     def _constant(self, value: Any) -> Any:
         kind = type(value)
@@ -129,11 +137,40 @@ class Arguments:
         return value
 
     def _int(self, number: Number) -> Node:
-        shapes = self.inputs.shapes()
-        node, value = shapes.argument(number)
+        return self._symbolic(*self.inputs.int_operand(number))
+
+    def _symbolic(self, node: Node, value: Any) -> Node:
         self.numbers[node] = value
-        if self.inputs.seen is not None:
-            self.inputs.seen.setdefault(node, number)
-        self.key.append((int, shapes.term_of(value)))
+        self.key.append((int, self.inputs.shapes().term_of(value)))
         self.is_static = False
         return node
+
+    def _pending(self, number: Pending) -> Any:
+        if self.name in (facts.MAKE_FROM_NUMBERS if number.kind is int else facts.TAKE_ANY_SCALAR):
+            self.numbers[number.node] = number.kind(1)
+        elif number.kind is int:
+            shapes = self.inputs.shapes()
+            value = shapes.value_of(number.expression)
+            term = shapes.term_of(value)
+            return (
+                self._constant(term)
+                if type(term) is int
+                else self._symbolic(self.inputs.pending(number), value)
+            )
+        else:
+            self.numbers[number.node], self.is_static = (
+                self.inputs.shapes().symbols.unknown(number.kind),
+                False,
+            )
+        self.key.append((Pending, number.kind))
+        self.is_opaque = True
+        return self.inputs.pending(number)
+
+    def data_symbols(self) -> set[Any]:
+        """Those in the sizes of the tensors and in the ints."""
+        shapes = self.inputs.symbolic
+        if self.is_static or shapes is None or not shapes.symbols.data:
+            return set()
+        terms = [term for each in self.tensors for term in (*each.meta.sizes, *each.meta.strides)]
+        terms += [shapes.term_of(each) for each in self.numbers.values() if type(each) is torch.SymInt]
+        return shapes.symbols.data_in(terms)

@@ -1,10 +1,15 @@
-"""The lines of a segment that call its graph."""
+"""The lines of a segment that call its graph, and those that take numbers from its results."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
+from typing import Any
+
 from graphlift.backends.graph_call import TorchGraphCall
+from graphlift.ir.graph import Input, Node
 from graphlift.runtime.runner import float_tensor, needs_saving
 from graphlift_effects import Emitter
+from graphlift_guards import Expression
 from graphlift_sources import Source
 from graphlift_variables.extend import spell
 
@@ -45,3 +50,23 @@ def calling_lines(out: Emitter, call: TorchGraphCall, results: list[str], rerun:
         f"        return {rerun}",
     ]
     return lines + [f"{name} = {got}[{position}]" for position, name in enumerate(results)]
+
+
+def late_lines(
+    out: Emitter, nodes: Sequence[Node], names: dict[Node, str], origins: Mapping[Input, Expression]
+) -> list[str]:
+    """The lines that compute numbers from the results of the graph, which have `names`, and its inputs."""
+
+    def text(operand: Any) -> str:
+        if type(operand) is Input:
+            return spell(origins[operand], out)
+        return names[operand] if type(operand) is Node else out.constant(operand)
+
+    lines = []
+    for node in nodes:
+        operands = ", ".join(map(text, node.args))
+        name = names.get(node) or names.setdefault(node, out.fresh_name("number"))
+        is_method = type(node.target) is str
+        call = f"{operands}.{node.target}()" if is_method else f"{out.constant(node.target)}({operands})"
+        lines.append(f"{name} = {call}")
+    return lines

@@ -11,6 +11,7 @@ import torch
 
 from graphlift.compat import autograd
 from graphlift.tracing.breaks import CUSTOM_FUNCTION
+from graphlift.tracing.pending import Pending
 from graphlift.tracing.tensor import Tensor
 from graphlift_effects import CannotEmit, Emitter
 from graphlift_variables import Constant, Instance, Tracer, Unsupported, Variable
@@ -63,7 +64,7 @@ class Packer:
         kind = type(value)
         is_old = isinstance(value, Instance) and value.source is not None
         is_passing = is_old and kind is not Tuple and not issubclass(value.kind, _LONG_LIVED)
-        if kind is Tensor or kind is Number or is_passing:
+        if kind is Tensor or kind is Number or kind is Pending or is_passing:
             if value not in self.values:
                 self.values.append(value)
             return _Slot(self.values.index(value))

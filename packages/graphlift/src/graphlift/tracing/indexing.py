@@ -7,25 +7,44 @@ from collections.abc import Sequence
 
 import torch
 
+from graphlift.tracing.pending import Pending
 from graphlift.tracing.recorder import TorchTracer
 from graphlift.tracing.tensor import Tensor
 from graphlift_variables import Constant, Variable
-from graphlift_variables.extend import Number, Tuple, new_tuple
+from graphlift_variables.extend import Number, Slice, Tuple, new_slice, new_tuple
+
+_INDEX_DTYPES = (torch.int64, torch.int32, torch.int16, torch.int8)
 
 
 def select_varying(tracer: TorchTracer, tensor: Variable, key: Variable) -> tuple[Variable, Variable | None]:
     """What is left of `tensor[key]` once its varying ints are applied. The key is None if that was all."""
     key = key.force()
     parts = [part.force() for part in key.items] if type(key) is Tuple and key.kind is tuple else [key]
-    varying = [at for at, part in enumerate(parts) if type(part) is Number and part.kind is int]
+    varying = [at for at, part in enumerate(parts) if type(part) in (Number, Pending) and part.kind is int]
     widths = _widths(tracer, tensor.force(), parts) if varying else None
     if widths is None:
         return tensor, key
     for at in reversed(varying):
-        tensor = tracer.recorder.call(
-            torch.select, "select", (tensor, Constant(sum(widths[:at])), parts.pop(at))
-        )
+        operands = tensor, Constant(sum(widths[:at])), parts.pop(at)
+        tensor = tracer.recorder.call(torch.select, "select", operands, reads_data=operands[2].is_pending)
     return tensor, new_tuple(tracer, parts) if parts else None
+
+
+def with_ints(tracer: TorchTracer, key: Variable, *, is_bound: bool = False) -> Variable:
+    """`key` with a number in place of each tensor that torch would take for one; itself if it has none."""
+    key = key.force()
+    if type(key) is Tensor:
+        meta = key.meta
+        is_single = all(size == 1 for size in meta.sizes) if is_bound else not meta.sizes
+        is_int = is_single and meta.dtype in _INDEX_DTYPES and meta.device.type != "meta"
+        return tracer.recorder.numbers.read("item", "an index", [key], int, can_fail=False) if is_int else key
+    if type(key) is not Slice and not (type(key) is Tuple and key.kind is tuple):
+        return key
+    parts = key.parts() if isinstance(key, Slice) else key.items
+    items = [with_ints(tracer, part, is_bound=type(key) is Slice) for part in parts]
+    if all(item is part.force() for item, part in zip(items, parts, strict=True)):
+        return key
+    return new_slice(tracer, *items) if type(key) is Slice else new_tuple(tracer, items)
 
 
 def _widths(tracer: TorchTracer, tensor: Variable, parts: Sequence[Variable]) -> list[int] | None:

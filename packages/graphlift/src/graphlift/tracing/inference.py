@@ -3,24 +3,27 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
 
-from graphlift.compat import facts, fakes, names, overrides
+from graphlift.compat import facts, fakes, names, overrides, shape_rules
 from graphlift.ir.export import as_function
 from graphlift.ir.graph import Nested, map_nodes
 from graphlift.tracing import probing, signatures
 from graphlift.tracing.arguments import Arguments
 from graphlift.tracing.modes import Modes
-from graphlift.tracing.signatures import Signature
+from graphlift.tracing.signatures import Group, Result, Signature, Symbolic
+from graphlift_variables import Unsupported
 
 if TYPE_CHECKING:
     from graphlift.tracing.shapes import Shapes
 
 _FROM_C = "(Triggered internally at"
+_TRIED_APART = 3
 
 
 def infer(target: Any, arguments: Arguments, modes: Modes) -> Signature:
@@ -39,35 +42,28 @@ def infer(target: Any, arguments: Arguments, modes: Modes) -> Signature:
 
 
 def _work_out(target: Any, arguments: Arguments, modes: Modes, shapes: Shapes | None) -> Signature:
-    name, function, nodes = arguments.name, as_function(target), [each.node for each in arguments.tensors]
-    mode = fakes.static_mode() if shapes is None else shapes.mode
-    value, term_of = (int, int) if shapes is None else (shapes.symbols.value, shapes.term_of)
-
-    def hint(term: Any) -> int:
-        return term if shapes is None or type(term) is int else shapes.symbols.hint(term)
-
-    def call(tensors: Sequence[torch.Tensor], numbers: dict[Any, Any]) -> Any:
-        stand_ins = numbers | dict(zip(nodes, tensors, strict=True))
-        args, kwargs = map_nodes((arguments.args, arguments.kwargs), stand_ins.__getitem__)
-        return function(*args, **kwargs)
-
-    tensors = [tensor.meta.fake(mode, value, is_leaf=False) for tensor in arguments.tensors]
+    name, trial = arguments.name, _Trial(target, arguments, shapes)
     with modes.state.applied():
-        signature = signatures.observe(mode, name, lambda: call(tensors, arguments.numbers), tensors, term_of)
-        if mode.conduct.checks_data:
+        signature = trial.observe()
+        conduct = trial.mode.conduct
+        if conduct.checks_data:
             signature = signature._replace(eager=f"{name} checks its data")
         if name in facts.REACH_OUTSIDE:
             signature = signature._replace(eager=f"{name} may reach outside its tensor")
         if name in facts.RECURRENT:
             signature = signature._replace(eager=f"{name} has a kernel of its own")
-        heard, metas = mode.conduct.warnings, [each.meta.mapped(hint) for each in arguments.tensors]
-        if mode.conduct.is_foreign or type(target) is Nested or not names.never_changes(target):
+        if shapes is not None or arguments.is_opaque:
+            signature = trial.allowing_for_data(signature)
+        if conduct.is_foreign or type(target) is Nested or not names.never_changes(target):
             return signature
+        if signature.has_new_sizes or arguments.is_opaque:  # Made-up data would say little.
+            return signature
+        heard, metas = conduct.warnings, [each.meta.mapped(trial.hint) for each in arguments.tensors]
         if not heard and not probing.is_needed(name, metas, signature):
             return signature
-        hints = {node: n if type(n) is float else hint(term_of(n)) for node, n in arguments.numbers.items()}
+        hints = trial.hints(trial.hint)
         probe = functools.partial(
-            probing.corrected, name, signature, lambda real: call(real, hints), metas, hint
+            probing.corrected, name, signature, lambda real: trial.call(real, hints), metas, trial.hint
         )
         signature, first = probe()
         again = probe()[1] if first else []
@@ -75,3 +71,94 @@ def _work_out(target: Any, arguments: Arguments, modes: Modes, shapes: Shapes | 
         if text not in again and _FROM_C in text:  # C++ gives it once, and that was now.
             warnings.warn(text, stacklevel=1)
     return signature._replace(eager=f"{name} gives a warning") if again else signature
+
+
+class _Trial:
+    """One call, to be made on stand-ins for its tensors and numbers."""
+
+    def __init__(self, target: Any, arguments: Arguments, shapes: Shapes | None) -> None:
+        self._function, self._arguments, self._shapes = as_function(target), arguments, shapes
+        if arguments.reads_data:
+            self._function = shape_rules.FOR_DATA.get(target, self._function)
+        self.mode = fakes.static_mode() if shapes is None else shapes.mode
+
+    def hint(self, term: Any, chosen: Mapping[Any, int] | None = None) -> int:
+        return term if self._shapes is None or type(term) is int else self._shapes.symbols.hint(term, chosen)
+
+    def hints(self, hint: Callable[[Any], int]) -> dict[Any, Any]:
+        shapes, numbers = self._shapes, self._arguments.numbers
+        return {
+            node: hint(shapes.term_of(each)) if shapes and type(each) is torch.SymInt else each
+            for node, each in numbers.items()
+        }
+
+    def call(self, tensors: Sequence[torch.Tensor], numbers: dict[Any, Any]) -> Any:
+        arguments = self._arguments
+        stand_ins = numbers | dict(zip([each.node for each in arguments.tensors], tensors, strict=True))
+        args, kwargs = map_nodes((arguments.args, arguments.kwargs), stand_ins.__getitem__)
+        return self._function(*args, **kwargs)
+
+    def observe(self) -> Signature:
+        arguments, shapes = self._arguments, self._shapes
+        if shapes is None:
+            return self._observe(self.mode, int, arguments.numbers, int)
+        with shapes.symbols.reading_data(arguments.reads_data) as made:
+            signature = self._observe(self.mode, shapes.symbols.value, arguments.numbers, shapes.term_of)
+        return signature._replace(has_new_sizes=bool(made) or arguments.is_opaque)
+
+    def _observe(
+        self, mode: fakes.WatchedMode, value: Callable[[Any], Any], numbers: dict[Any, Any], term_of: Any
+    ) -> Signature:
+        tensors = [tensor.meta.fake(mode, value, is_leaf=False) for tensor in self._arguments.tensors]
+        return signatures.observe(
+            mode, self._arguments.name, lambda: self.call(tensors, numbers), tensors, term_of
+        )
+
+    def allowing_for_data(self, signature: Signature) -> Signature:
+        """A shape rule cannot tell whether the values that it does not know will make the kernel raise."""
+        arguments, name = self._arguments, self._arguments.name
+        unknown, results = arguments.data_symbols(), signatures.results_in(signature.result)
+        if signature.has_new_sizes or arguments.is_opaque:
+            what = (
+                "is given a number from a tensor"
+                if arguments.is_opaque
+                else "depends on the data in a tensor"
+            )
+            signature = signature._replace(eager=f"{name} {what}")
+        elif self._shapes is None or not unknown:
+            return signature
+        else:
+            self._exclude_special_sizes(signature, self._shapes, sorted(unknown, key=str))
+            is_view = not arguments.numbers and all(each.shares_with is not None for each in results)
+            is_total = name in facts.WELL_PREDICTED and all(
+                each.meta.dtype.is_floating_point for each in results
+            )
+            if is_total or (is_view and not signature.written):
+                return signature
+        return signature._replace(is_fallible=True, is_recoverable=True)
+
+    def _exclude_special_sizes(self, signature: Signature, shapes: Shapes, unknown: Sequence[Any]) -> None:
+        """Shape rules take an unknown size not to be 0 or 1. That matters to a few, such as `squeeze`."""
+        symbols = shapes.symbols
+        groups = [[each] for each in unknown] if len(unknown) <= _TRIED_APART else []
+        for group, value in itertools.product([*groups, *([unknown] if len(unknown) > 1 else [])], (0, 1)):
+            chosen = {each: value for each in group if symbols.may_be(each, value)}
+            hint = functools.partial(self.hint, chosen=chosen)
+            if not chosen or not all(map(hint, symbols.assumptions())):
+                continue
+            try:
+                real = self._observe(fakes.static_mode(), hint, self.hints(hint), int)
+            except (Unsupported, RuntimeError):
+                continue
+            if _outline(real.result, int) != _outline(signature.result, hint):
+                for each in chosen:
+                    symbols.assume(symbols.value(each) != value)
+
+
+def _outline(result: Any, hint: Callable[[Any], int]) -> Any:
+    """What a program can see of a result, apart from its strides."""
+    if type(result) is Result:
+        return result.meta.dtype, tuple(map(hint, result.meta.sizes))
+    if type(result) is Group:
+        return [_outline(item, hint) for item in result.items]
+    return hint(result.term) if type(result) is Symbolic else result

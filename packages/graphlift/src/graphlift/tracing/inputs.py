@@ -14,6 +14,7 @@ from graphlift.ir.graph import Input, Node
 from graphlift.ir.metadata import Meta
 from graphlift.runtime.runner import float_tensor
 from graphlift.tracing.breaks import TENSOR_KIND, TENSOR_STATE
+from graphlift.tracing.pending import Pending
 from graphlift.tracing.tensor import Tensor
 from graphlift_guards import Distinct, Guard, TensorMatches, TypeIs
 from graphlift_guards.extend import leaves_of
@@ -55,6 +56,25 @@ class Inputs:
         if key not in self._floats:
             self._floats[key] = Input(float, f"f{len(self._floats)}"), number
         return self._floats[key][0]
+
+    def int_operand(self, number: Number) -> tuple[Node, Any]:
+        """The node and the SymInt for an int that varies."""
+        node, value = self.shapes().argument(number)
+        if self.seen is not None:
+            self.seen.setdefault(node, number)
+        return node, value
+
+    def pending(self, number: Pending) -> Node:
+        if self.seen is not None:
+            self.seen.setdefault(number.node, number)
+        return number.node
+
+    def operand(self, tensor: Tensor) -> Node:
+        if tensor.node is None:
+            tensor.node = self.node(tensor)
+        if self.seen is not None:
+            self.seen[tensor.node] = tensor
+        return tensor.node
 
     def object_input(self, source: Source, value: object) -> Input:
         return self._objects.setdefault(source, (Input(object, f"o{len(self._objects)}"), value))[0]

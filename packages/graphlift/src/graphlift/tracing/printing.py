@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from graphlift.ir.graph import Node
+from graphlift.tracing.pending import PendingList
 from graphlift.tracing.tensor import Tensor
 from graphlift_effects import CannotEmit, Emitter
 from graphlift_variables import Variable
@@ -25,10 +26,7 @@ class Snapshot(Variable):
         self.copy: Tensor | None = None
 
     def create(self, out: Emitter) -> str:
-        storage = self.tensor.storage
-        later = self.tensor.tracer.recorder.writes.storages[self.writes :]
-        # Two inputs may share memory.
-        if not any(each is storage or (each.owner and storage.owner) for each in later):
+        if not self.tensor.tracer.recorder.writes.touch(self.tensor.storage, self.writes):
             return out.value(self.tensor)
         if self.meta.requires_grad or self.kind is not torch.Tensor:
             raise CannotEmit(
@@ -49,7 +47,9 @@ class Snapshot(Variable):
         return copy
 
 
-def snapshot(value: Any) -> Snapshot | None:
-    """None for anything but a tensor that torch's own code will show."""
+def snapshot(value: Any) -> Variable | None:
+    """None for anything but numbers from a tensor, or a tensor that torch's own code will show."""
+    if value.is_pending:
+        return PendingList(value.tracer, value.node, value.resolve) if type(value) is PendingList else value
     is_plain = type(value) is Tensor and value.kind in (torch.Tensor, torch.nn.Parameter)
     return Snapshot(value) if is_plain else None

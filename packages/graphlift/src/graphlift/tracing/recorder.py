@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Mapping, Sequence
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import torch
 
@@ -15,11 +16,12 @@ from graphlift.ir.graph import PURE, Effects, Graph, Node, identity, keep_unused
 from graphlift.ir.job import Job
 from graphlift.ir.metadata import Meta
 from graphlift.tracing.arguments import Arguments
-from graphlift.tracing.breaks import TENSOR_KIND
-from graphlift.tracing.calling import calling_lines
+from graphlift.tracing.breaks import TENSOR_DATA, TENSOR_KIND
+from graphlift.tracing.calling import calling_lines, late_lines
 from graphlift.tracing.inference import infer
 from graphlift.tracing.inputs import Inputs
 from graphlift.tracing.modes import Modes
+from graphlift.tracing.numbers import Numbers
 from graphlift.tracing.overrides import Overridden, Overrides
 from graphlift.tracing.signatures import Group, Result, Signature, Symbolic, results_in
 from graphlift.tracing.tensor import Tensor
@@ -29,6 +31,9 @@ from graphlift_guards import Guard, Holds
 from graphlift_interpreter.extend import FrameTracer, GraphRecorder
 from graphlift_variables import Constant, Unsupported, Variable
 from graphlift_variables.extend import NO_KEYWORDS, RAISES, UNMODELLED, exact_items, new_list, new_tuple
+
+if TYPE_CHECKING:
+    from graphlift.tracing.data_shapes import DataShapes
 
 _IS_LEAF = vars(names.TensorBase)["is_leaf"]
 _SAME = Effects(returns_operand=True)
@@ -56,6 +61,7 @@ class Recorder(GraphRecorder):
         self.overrides = Overrides(tracer)
         self.inputs = Inputs(tracer, self.nodes, dynamic)
         self.writes = Writes(tracer)
+        self.numbers = Numbers(tracer, self.nodes, self.inputs, self.writes)
         self.assumptions: list[Assumption] = []
         self.data_aliases: dict[int, tuple[Tensor, Tensor]] = {}
         """By its id, each result of `.data`, with the tensor that it was read from."""
@@ -72,7 +78,24 @@ class Recorder(GraphRecorder):
         return self.overrides.apply_to((tensor,))
 
     def number(self, term: Any) -> Variable:
-        return Constant(term) if type(term) is int else self.inputs.shapes().number(term)
+        if type(term) is int:
+            return Constant(term)
+        shapes = self.inputs.shapes()
+        return self._data_shapes.number(term) if shapes.symbols.data_in([term]) else shapes.number(term)
+
+    @functools.cached_property
+    def _data_shapes(self) -> DataShapes:
+        from graphlift.tracing.data_shapes import DataShapes  # sympy takes long to import
+
+        return DataShapes(self.tracer, self.inputs, self.numbers, self.writes)
+
+    def depends_on_data(self, values: Sequence[Variable]) -> bool:
+        """Whether one is a number from a tensor, or has a size that is."""
+        metas = [each.meta for each in values if type(each) is Tensor and not each.meta.is_static]
+        terms = [term for meta in metas for term in (*meta.sizes, *meta.strides)]
+        return any(each.is_pending for each in values) or bool(
+            terms and self.inputs.shapes().symbols.data_in(terms)
+        )
 
     def is_size(self, node: Node) -> bool:
         return self.inputs.symbolic is not None and self.inputs.symbolic.has_made(node)
@@ -85,11 +108,17 @@ class Recorder(GraphRecorder):
         return self._variable(self._infer(target, arguments).result, None, arguments.tensors)
 
     def call(
-        self, target: Any, name: str, args: Sequence[Variable], kwargs: Mapping[str, Variable] = NO_KEYWORDS
+        self,
+        target: Any,
+        name: str,
+        args: Sequence[Variable],
+        kwargs: Mapping[str, Variable] = NO_KEYWORDS,
+        *,
+        reads_data: bool = False,
     ) -> Variable:
         """Add a call of a function, or of the method that `target` names."""
         self.tracer.before_recording()
-        arguments = Arguments(self.inputs, target, name, args, kwargs)
+        arguments = Arguments(self.inputs, target, name, args, kwargs, reads_data=reads_data)
         signature, tensors = self._infer(target, arguments), arguments.tensors
         result = signature.result
         if type(result) is Result:
@@ -109,7 +138,23 @@ class Recorder(GraphRecorder):
                 tensor.storage.was_read = True
         if signature.eager:
             node.effects, node.must_run = node.effects._replace(eager=signature.eager), True
-        return self._variable(result, node, tensors)
+        made = self._variable(result, node, tensors)
+        if signature.has_new_sizes:
+            self._data_shapes.bind(made, name, tensors)
+        return made
+
+    def test(
+        self, target: Any, name: str, args: Sequence[Variable], kwargs: Mapping[str, Variable]
+    ) -> Variable:
+        """The bool that a function gives for the data of its tensors."""
+        arguments = Arguments(self.inputs, target, name, args, kwargs)
+        if self.overrides.apply_to(arguments.tensors):
+            raise Overridden(name)
+        if self.is_transformed:
+            raise Unsupported(TENSOR_DATA, f"{name}() needs a tensor's data")
+        made = self.numbers.read(target, f"{name}()", arguments.tensors, bool, can_fail=True)
+        made.node.args, made.node.kwargs = arguments.args, arguments.kwargs
+        return made
 
     def add(self, function: Any, values: Sequence[Variable]) -> Node:
         """Add a call of a function of our own. The caller knows what it does."""
@@ -135,6 +180,10 @@ class Recorder(GraphRecorder):
     def _infer(self, target: Any, arguments: Arguments) -> Signature:
         if self.overrides.apply_to(arguments.tensors):
             raise Overridden(arguments.name)
+        if not arguments.is_static and (
+            arguments.reads_data or arguments.is_opaque or self.inputs.shapes().symbols.data
+        ):
+            return self._data_shapes.infer(target, arguments, self.modes)
         return infer(target, arguments, self.modes)
 
     def _note_effects(self, node: Node, name: str, signature: Signature, tensors: Sequence[Tensor]) -> None:
@@ -261,8 +310,12 @@ class Recorder(GraphRecorder):
         assert tensor.node is not None
         if (_INSPECTED, tensor.born) in self.tracer.remembered:
             tensor.node.effects = tensor.node.effects._replace(eager="its gradient is asked for")
-        name = self._outputs[tensor.node] = out.fresh_name("result")
-        return name
+        return self.output_of(tensor.node, out)
+
+    def output_of(self, node: Node, out: Emitter) -> str:
+        if node not in self._outputs:
+            self._outputs[node] = out.fresh_name("result")
+        return self._outputs[node]
 
     def note_inspection(self, value: Variable) -> None:
         """The step that ends this segment asks for the gradient at `value`, or at each tensor in it."""
@@ -274,16 +327,24 @@ class Recorder(GraphRecorder):
     def finish(self, out: Emitter, rerun: str) -> Sequence[str]:
         for assumption in self.assumptions:
             assumption.settle()
-        if not self.size:
+        if not self.size and not self._outputs:
             return ()
-        outputs = list(self._outputs)
+        late, outputs = self.numbers.move_out(self._outputs)
+        results = [self.output_of(node, out) for node in outputs]
+        with overrides.modes_removed():
+            lines = self._call_graph(out, outputs, results, rerun) if self.size else []
+            origins, inputs, values = self.inputs.gather() if late else ([], [], [])
+        self.overrides.make_plain(origins, values)
+        lines += late_lines(out, late, self._outputs, dict(zip(inputs, origins, strict=True)))
+        return self.overrides.unobserved(out, lines) if lines else ()
+
+    def _call_graph(self, out: Emitter, outputs: list[Node], results: list[str], rerun: str) -> list[str]:
         unused = keep_unused(self.nodes, outputs) if any(node.must_run for node in self.nodes) else []
         if self.inputs.symbolic is not None:
             self.inputs.symbolic.restate_sizes(
                 [*(node for node, _ in self.inputs.used.values()), *self.nodes]
             )
-        with overrides.modes_removed():
-            origins, inputs, values = self.inputs.gather()
+        origins, inputs, values = self.inputs.gather()
         settings = (*self.modes.settings, *self.modes.flags_read.items())
         job = Job(
             Graph(inputs, self.nodes, outputs + unused, self.modes.entry, len(unused)),
@@ -292,8 +353,7 @@ class Recorder(GraphRecorder):
         )
         self.overrides.make_plain(origins, values)
         self.graph_call = TorchGraphCall(out.fresh_name("graph"), job, origins, self.compilations, values)
-        lines = calling_lines(out, self.graph_call, list(self._outputs.values()), rerun)
-        return self.overrides.unobserved(out, lines)
+        return calling_lines(out, self.graph_call, results, rerun)
 
     def guards(self) -> Sequence[Guard]:
         conditions = self.inputs.symbolic.symbols.conditions() if self.inputs.symbolic else ()

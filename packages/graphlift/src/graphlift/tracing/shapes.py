@@ -31,7 +31,7 @@ class Shapes:
         self.memo = Memo()
         self.inputs: dict[Expression, tuple[Input, int]] = {}
         """The graph's int inputs: where each comes from, and its present value."""
-        self._values: dict[Expression, Any] = {}
+        self._values: dict[Expression | Node, Any] = {}
         self._hints: dict[Expression, int] = {}
         self._sizes: set[Expression] = set()
         self._alike: dict[tuple[int, int, int], Source] = {}
@@ -97,6 +97,15 @@ class Shapes:
             self._hints[expression] = int(number.hint)
         return self._node(expression), self._value(expression)
 
+    def value_of(self, expression: Any) -> Any:
+        """The int or SymInt for an expression whose leaves are nodes, or were given to `argument`."""
+        return self._value(expression)
+
+    def size_from_data(self, node: Node) -> Any:
+        """The term for a size that `node` reads."""
+        self._values[node] = self.symbols.from_data(node, is_size=True)
+        return symbols.term_of(self._values[node])
+
     def _is_integral(self, expression: Any) -> bool:
         """Whether the graph can work this out from ints. If not, it gets the result as an input."""
         if type(expression) is tuple and expression not in self._hints:
@@ -113,7 +122,11 @@ class Shapes:
         if expression not in self._values:
             if expression in self._hints:
                 return self._symbol(expression, self._hints[expression], is_size=False)
-            self._values[expression] = INT_OPERATIONS[expression[0]](*map(self._value, expression[1:]))
+            self._values[expression] = (
+                self.symbols.from_data(expression, is_size=False)
+                if type(expression) is Node
+                else INT_OPERATIONS[expression[0]](*map(self._value, expression[1:]))
+            )
         return self._values[expression]
 
     def _node(self, expression: Any) -> Any:
@@ -138,7 +151,7 @@ class Shapes:
         return self.inputs[origin][0]
 
     def restate_sizes(self, nodes: Iterable[Node]) -> None:
-        """Put the metadata of finished nodes in terms of the graph's int inputs, not the trace's symbols."""
+        """Put the metadata of finished nodes in terms of the graph's int nodes, not the trace's symbols."""
         restate = functools.cache(lambda meta: meta.mapped(over_inputs))
         over_inputs = functools.cache(lambda term: self._over_inputs(self.symbols.expression(term)))
         for node in nodes:
@@ -149,7 +162,7 @@ class Shapes:
                     _forget_sizes(graph)
 
     def _over_inputs(self, expression: Any) -> Any:
-        if type(expression) in (int, float, bool):
+        if type(expression) in (int, float, bool, Node):
             return expression
         if type(expression) is tuple and expression not in self._hints:
             return expression[0], *map(self._over_inputs, expression[1:])

@@ -53,6 +53,8 @@ class Signature(NamedTuple):
     """Whether a tensor comes to require a gradient with no history."""
     eager: str | None = None
     """Why only its own kernel does all that it does, if so."""
+    has_new_sizes: bool = False
+    """Whether its shape rule made up numbers for what depends on data."""
 
 
 def results_in(result: Any) -> list[Result]:
@@ -153,5 +155,7 @@ class Reader:
             term = self.term_of(value)
             return term if type(term) is int else Symbolic(term)
         if isinstance(value, (torch.SymBool, torch.SymFloat)):
+            if value.node.hint is None:
+                raise Unsupported(TENSOR_DATA, "the answer depends on a tensor's data")
             return bool(value) if isinstance(value, torch.SymBool) else float(value)
         return value

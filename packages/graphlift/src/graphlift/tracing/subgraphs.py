@@ -88,7 +88,7 @@ class Subgraph:
         for node in used:
             if node in own:
                 continue
-            if node not in seen:
+            if node not in seen or seen[node].is_pending:
                 raise self.refusal("uses an input other than a tensor or an int, such as a float that varies")
             if type(tensor := seen[node]) is Tensor:
                 tensor.node = node  # An operation that returns its operand has moved it inside.

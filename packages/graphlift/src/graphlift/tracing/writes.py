@@ -68,9 +68,13 @@ class Writes:
         written.is_repeatable &= keeps_form and name in facts.OVERWRITE and not storage.was_read
         written.is_whole |= tensor is owner and not name.strip("_").startswith(_PARTIAL)
 
-    def before_failure(self, name: str) -> None:
-        """An operation can fail here, after the writes so far."""
-        self._must_recover |= self._tracer.could_notice_failure()
+    def touch(self, storage: Storage, since: int) -> bool:
+        """Whether a write after the first `since` may have changed `storage`. Two inputs may share memory."""
+        return any(each is storage or (each.owner and storage.owner) for each in self.storages[since:])
+
+    def before_failure(self, name: str, *, must_recover: bool = False) -> None:
+        """An operation can fail here, after the writes so far. If its error is ours, it `must_recover`."""
+        self._must_recover |= must_recover or self._tracer.could_notice_failure()
         self._is_recoverable &= not self.acts_outside
         for source, written in list(self._unprotected.items()):
             protection = self._protection(written)

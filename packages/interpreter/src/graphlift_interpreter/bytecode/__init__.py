@@ -3,7 +3,7 @@
 from graphlift_interpreter.bytecode.base_frame import BASE, BASE_GLOBALS
 from graphlift_interpreter.bytecode.decoder import decode
 from graphlift_interpreter.bytecode.excerpts import excerpt
-from graphlift_interpreter.bytecode.flow import live_slots, loop_headers
+from graphlift_interpreter.bytecode.flow import always_raises, live_slots, loop_headers
 from graphlift_interpreter.bytecode.instructions import Handler, Instruction, Op, Program
 from graphlift_interpreter.bytecode.native import SUPPORTED
 from graphlift_interpreter.bytecode.resuming import resume, resume_generator, resuming_call
@@ -17,6 +17,7 @@ __all__ = [
     "Instruction",
     "Op",
     "Program",
+    "always_raises",
     "call_site",
     "decode",
     "excerpt",

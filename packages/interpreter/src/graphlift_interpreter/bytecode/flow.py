@@ -46,6 +46,19 @@ def loop_headers(program: Program, pc: int) -> frozenset[int]:
     return frozenset(header for header, body in loops.items() if pc in body)
 
 
+def always_raises(program: Program, pc: int) -> bool:
+    """Whether every path from `pc` on ends in a `raise`."""
+    seen, pending = set(), [pc]
+    while pending:
+        pc = pending.pop()
+        instruction = program.instructions[pc]
+        if instruction.op in (Op.RETURN, Op.YIELD, Op.UNSUPPORTED):
+            return False
+        seen.add(pc)
+        pending += [each for each in successors(instruction, pc) if each not in seen]
+    return True
+
+
 def _always_live(program: Program) -> int:
     """What `super()` reads from the frame, and the cell that `resume` returns for a class body."""
     code = program.code

@@ -34,6 +34,8 @@ def freeze(tracer: FrameTracer, value: Any, depth: int = 0) -> Variable:
     """A variable that shows as `value` does now, and runs none of the user's code to do so."""
     if type(value) is Text or (type(value) is Lazy and type(value.value) in SCALARS and value.kind):
         return value
+    if value.peek().is_pending:
+        return tracer.freeze(value.peek()) or value
     value = value.force()
     frozen: Variable | None = None
     if type(value) in (Constant, Number) or (type(value) is Class and value.kind is type):

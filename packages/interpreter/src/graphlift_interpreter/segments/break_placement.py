@@ -14,7 +14,7 @@ from typing import NamedTuple
 from graphlift_interpreter.bytecode import BASE, Op
 from graphlift_interpreter.domain import Domain
 from graphlift_interpreter.segments import worth_tracing
-from graphlift_interpreter.tracing.frames import Frame, Rewind
+from graphlift_interpreter.tracing.frames import Cut, Frame, Rewind
 from graphlift_interpreter.tracing.machine import Machine
 from graphlift_variables import Constant, Unsupported
 from graphlift_variables.extend import NEXT_ITERATION, TOO_LARGE, Class, Declined
@@ -57,7 +57,11 @@ def after_failure(machine: Machine, cause: Unsupported, domain: Domain) -> Stop:
         return Stop(cause.step, Way.NATIVE if cause.whole_frame else Way.STEP)
     if type(cause) is Declined and frame.entered_at:
         return Stop(frame.entered_at, Way.STEP)
+    if type(cause) is Cut and cause.step is not None:
+        return Stop(cause.step, Way.GO)
     op, arg, _, _ = frame.instructions[frame.pc - 1]
+    if type(cause) is Cut and machine.steps > 1 and (cause.born < machine.steps or op not in STEPS):
+        return _outward(machine, Stop(machine.steps, Way.GO), domain)
     if op not in STEPS or (cause.reason is TOO_LARGE and op is Op.APPLY and arg[0] is iter):
         return Stop(machine.steps, Way.NATIVE)
     return _outward(machine, Stop(machine.steps, Way.STEP), domain)

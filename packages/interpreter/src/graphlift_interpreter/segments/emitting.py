@@ -20,7 +20,7 @@ from graphlift_interpreter.tracing.handlers import call_operands
 from graphlift_interpreter.tracing.machine import Ended, Machine
 from graphlift_sources import Source
 from graphlift_variables import Variable
-from graphlift_variables.extend import NONE, Lazy, Method, Number, advance, new_dict, new_tuple
+from graphlift_variables.extend import NONE, Lazy, List, Method, Number, Tuple, advance, new_dict, new_tuple
 
 _ALWAYS_FITS = 40
 """A segment that inlines calls no deeper than this does not ask whether Python would have had room."""
@@ -132,8 +132,11 @@ def body_for_stop(machine: Machine, way: Way, domain: Domain, points: Points, id
             frame.slots[slot] = value
 
 
-def _varies(machine: Machine, value: Variable) -> bool:
+def _varies(machine: Machine, value: Any) -> bool:
     value = value.peek()
+    items = value.loaded if type(value) in (List, Tuple) and value.source is None else ()
+    if value.is_pending or any(item.is_pending for item in items):
+        return True
     return type(value) is Number or (type(value) is Lazy and machine.varies(value.source, value.value))
 
 

@@ -93,7 +93,8 @@ def _request(point: Point, values: Sequence[object]) -> Request:
         point.layout, values, cache.settings.domain, cache, point.expectations, point, cache.eager_code
     )
     request.idle, request.notes_sites, request.receivers = point.idle, cache.notes_sites, cache.receivers
-    request.may_specialise = point.layout is ENTRY or len(point.segments) < _SPECIALISATIONS
+    request.is_crowded = len(point.segments) >= _SPECIALISATIONS
+    request.may_specialise = point.layout is ENTRY or not request.is_crowded
     return request
 
 

@@ -3,25 +3,32 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any, Self
 
 from graphlift_guards import Guard
+from graphlift_interpreter.bytecode import BASE, Op, always_raises, loop_headers
 from graphlift_interpreter.diagnostics.locations import Location, Stack
 from graphlift_interpreter.domain import Domain
 from graphlift_interpreter.runtime.dynamism import Expectations
 from graphlift_interpreter.runtime.frame_state import ENTRY, Layout
 from graphlift_interpreter.runtime.trampoline import Points
 from graphlift_interpreter.segments.flattening import restore
+from graphlift_interpreter.tracing.frames import Cut
 from graphlift_interpreter.tracing.machine import STEP_LIMIT, Machine
 from graphlift_sources import Source
 from graphlift_variables import Unsupported, Variable
 from graphlift_variables.extend import (
     CHANGING_VALUE,
     REQUESTED,
+    TOO_LARGE,
 )
+
+READING_LIMIT = 500
+"""After this many readings of data in one segment, a loop that makes another gets a segment for each turn."""
 
 
 @dataclass
@@ -38,6 +45,8 @@ class Request:
     idle: int = 0
     refuses_breaks: bool = False
     may_specialise: bool = True
+    is_crowded: bool = False
+    """Whether the point has many variants already."""
     notes_sites: bool = False
     causes: list[Guard] | None = None
     """If given, it collects what led to the break, which the segment itself need not depend on."""
@@ -54,6 +63,7 @@ class SegmentTracer(Machine):
         super().__init__(request.domain.rules, stop_at)
         self.request, self.expectations, self.arguments = request, request.expectations, request.values
         self.remembered, self.receivers, self._roots = request.remembered, request.receivers, roots
+        self._readings = 0
         self.sites: dict[int, Stack] = {}
         self.values = [self.load(root, value) for root, value in zip(roots, request.values, strict=True)]
         restore(self, request.layout, self.values)
@@ -88,6 +98,25 @@ class SegmentTracer(Machine):
             raise Unsupported(REQUESTED, "capture is disabled for this function")
         if self.request.notes_sites:
             self.sites[self.recorded] = self.locations()
+
+    def expected_truth(self) -> bool | None:
+        frame = self.frame
+        op, arg, _, _ = frame.instructions[frame.pc - 1]
+        if op is not Op.JUMP_IF:
+            return None
+        if_taken, if_not = always_raises(frame.program, arg[0]), always_raises(frame.program, frame.pc)
+        return None if if_taken == if_not else arg[1] == if_not
+
+    def before_reading(self) -> None:
+        self._readings += 1
+        if self._readings <= READING_LIMIT and self.steps <= STEP_LIMIT // 4 and not self.request.is_crowded:
+            return
+        for frame in itertools.takewhile(lambda each: each.program is not BASE, self.frames[1:]):
+            under_way = loop_headers(frame.program, frame.pc - 1)
+            starts = [loop[0] for header, loop in (frame.loops or {}).items() if header in under_way]
+            if starts and min(starts) > 1:
+                how = "keeps changing" if self.request.is_crowded else "is long"
+                raise Cut(TOO_LARGE, f"a loop that reads the data of arrays {how}", step=min(starts))
 
     def locations(self) -> Stack:
         codes = [(frame.program.code, frame.line) for frame in self.user_frames()]

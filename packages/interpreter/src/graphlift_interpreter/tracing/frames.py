@@ -8,7 +8,7 @@ from typing import Any
 
 from graphlift_effects import Emitter
 from graphlift_interpreter.bytecode import Program
-from graphlift_variables import Constant, Tracer, Unsupported, Variable
+from graphlift_variables import Constant, Reason, Tracer, Unsupported, Variable
 from graphlift_variables.extend import NONE, UNBOUND, UNMODELLED, Dict, Module
 
 NOT_BOUND = Constant(UNBOUND)
@@ -20,6 +20,15 @@ class Rewind(Unsupported):
     def __init__(self, cause: Unsupported, step: int, *, whole_frame: bool) -> None:
         super().__init__(cause.reason, cause.detail)
         self.step, self.whole_frame = step, whole_frame
+
+
+class Cut(Unsupported):
+    """A value is needed that the graph has yet to compute. A new segment starts here, or at `step`."""
+
+    def __init__(self, reason: Reason, detail: str, *, born: int = 0, step: int | None = None) -> None:
+        """`born` is the step that made the value."""
+        super().__init__(reason, detail)
+        self.born, self.step = born, step
 
 
 class Scope:

@@ -50,6 +50,12 @@ class FrameTracer(Frames, Protocol):
     def could_notice_failure(self) -> bool:
         """Whether an exception now would run a handler, or follow an effect that is yet to be replayed."""
 
+    def expected_truth(self) -> bool | None:
+        """If this instruction is a branch of which one side only raises, the value that takes the other."""
+
+    def before_reading(self) -> None:
+        """Called before the data of an array decide something. A long loop that does so is not unrolled."""
+
     def keep_out_of_graphs(self, code: CodeType) -> None:
         """From now on, the array operations that `code` itself performs are breaks."""
 

@@ -26,6 +26,8 @@ class Variable:
     source: Source | None = None
     is_array = False
     """Whether a plug-in records operations on it in a graph."""
+    is_pending = False
+    """Whether its value is known only once the graph has run."""
     hashes_by_identity = False
     """Whether a plug-in vouches that it is a key by identity, whatever its `__hash__` and `__eq__` say."""
     runs_in_frame = False

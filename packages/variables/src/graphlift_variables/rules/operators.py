@@ -84,13 +84,16 @@ def _index(tracer: Tracer, value: Variable, /) -> Outcome | None:
 
 def _extreme(function: Callable[..., Any]) -> None:
     @PYTHON.call(function)
-    def rule(tracer: Tracer, *values: Variable) -> Variable | None:
+    def rule(tracer: Tracer, *values: Variable) -> Outcome | None:
         values = tuple(exact_items(values[0].force()) or ()) if len(values) == 1 else values
         if len(values) < 2 or not all(value.kind in (int, float) for value in values):
             return None
         numbers = [value.force() for value in values]
         if all(type(number) is Constant for number in numbers):
             return Constant(function([number.constant() for number in numbers]))
+        for number in numbers:
+            if number.is_pending:
+                return number.operate(function, numbers)
         return compute(tracer, function.__name__, numbers)
 
 
@@ -117,8 +120,10 @@ def truth(tracer: Tracer, value: Variable, /) -> Outcome | None:
 
 
 @PYTHON.call(operator.not_)
-def _not(tracer: Tracer, value: Variable, /) -> Variable | None:
+def _not(tracer: Tracer, value: Variable, /) -> Outcome | None:
     outcome = truth(tracer, value)
+    if isinstance(outcome, Variable) and outcome.is_pending:
+        return outcome.operate(operator.not_, (outcome,))
     return boolean(outcome is FALSE) if outcome is TRUE or outcome is FALSE else None
 
 

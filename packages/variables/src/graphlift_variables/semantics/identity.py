@@ -27,6 +27,8 @@ def identical(tracer: Tracer, left: Variable, right: Variable) -> bool:
     left, right = left.force(), right.force()
     if left is right or (left.source is not None and left.source is right.source):
         return True
+    if (left.is_pending or right.is_pending) and left.kind is not float:
+        return left.constant() is right.constant()
     if type(left) is Constant and type(right) is Constant:
         if left.kind in tracer.rules.values and left.value == right.value and (left.source or right.source):
             return _guard_identity(tracer, left, right)
