@@ -3,10 +3,12 @@
 #include <immintrin.h>
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <limits>
 #include <type_traits>
 
+#include "rotated.h"
 #include "split_weights.h"
 
 #if defined(__clang__)
@@ -16,6 +18,7 @@
 #endif
 
 #include "elementwise.h"
+#include "rotation.h"
 
 namespace quant {
 namespace {
@@ -31,7 +34,13 @@ struct Avx2 {
 
   static QUANT_INLINE Floats max(Floats a, Floats b) { return _mm256_max_ps(a, b); }
 
-  static QUANT_INLINE Floats add_exact(Floats a, float b, Floats c) { return _mm256_fmadd_ps(a, _mm256_set1_ps(b), c); }
+  static QUANT_INLINE Floats add_exact(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
+
+  template <int kDistance>
+  static QUANT_INLINE Floats swap(Floats y) {
+    if constexpr (kDistance == 4) return _mm256_permute2f128_ps(y, y, 1);
+    return _mm256_shuffle_ps(y, y, kDistance == 1 ? 0xB1 : 0x4E);
+  }
 
   // NaN and very negative values convert to INT_MIN, which saturates to the lowest code.
   // The four vectors come out interleaved, four lanes at a time.
@@ -75,7 +84,7 @@ struct alignas(32) Nibbles {
   int32_t low[kChunkSteps], high[kChunkSteps];
 };
 
-QUANT_INLINE Nibbles split(const uint8_t* inputs, int steps) {
+QUANT_INLINE Nibbles nibbles_of(const uint8_t* inputs, int steps) {
   const __m256i wanted = _mm256_cmpgt_epi32(_mm256_set1_epi32(steps), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
   const __m256i bytes = _mm256_maskload_epi32(reinterpret_cast<const int*>(inputs), wanted);
   Nibbles nibbles;
@@ -122,7 +131,7 @@ void sum_tile(const Tile& tile, TileSums& sums) {
       const int steps = std::min(kChunkSteps, tile.steps - first);
       const int64_t at = tile.first_input + tile.segments[segment] + first * kStepBytes;
       Nibbles inputs[kTileRows];
-      for (int row = 0; row < tile.row_count; ++row) inputs[row] = split(tile.rows[row] + at, steps);
+      for (int row = 0; row < tile.row_count; ++row) inputs[row] = nibbles_of(tile.rows[row] + at, steps);
       for (int row = 0; row < tile.row_count; ++row) {
         const Nibbles& x = inputs[row];
         int column = 0;
@@ -138,7 +147,10 @@ void sum_tile(const Tile& tile, TileSums& sums) {
 
 }  // namespace
 
-const Kernels kAvx2 = Lanes::table("avx2", Lanes::multiply<sum_tile>, &kAvx2Split);
+const Kernels kAvx2 =
+    Lanes::table("avx2", Lanes::multiply<sum_tile>, &Rotating<Avx2>::kTable, {sum_rotated_avx2, 1}, &kAvx2Split);
+const Kernels kAvxVnni =
+    Lanes::table("avx_vnni", Lanes::multiply<sum_avx_vnni>, &Rotating<Avx2>::kTable, {sum_rotated_avx_vnni, 1});
 
 }  // namespace quant
 

@@ -3,11 +3,12 @@
 #include <immintrin.h>
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <limits>
 #include <type_traits>
 
-#include "kernels.h"
+#include "rotated.h"
 
 #if defined(__clang__)
 #pragma clang attribute push(__attribute__((target("avx512f,avx512bw,avx512dq,avx512vl,avx512vnni"))), \
@@ -20,6 +21,7 @@
 #endif
 
 #include "elementwise.h"
+#include "rotation.h"
 
 namespace quant {
 namespace {
@@ -35,7 +37,13 @@ struct Avx512 {
 
   static QUANT_INLINE Floats max(Floats a, Floats b) { return _mm512_max_ps(a, b); }
 
-  static QUANT_INLINE Floats add_exact(Floats a, float b, Floats c) { return _mm512_fmadd_ps(a, _mm512_set1_ps(b), c); }
+  static QUANT_INLINE Floats add_exact(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
+
+  template <int kDistance>
+  static QUANT_INLINE Floats swap(Floats y) {
+    if constexpr (kDistance >= 4) return _mm512_shuffle_f32x4(y, y, kDistance == 4 ? 0xB1 : 0x4E);
+    return _mm512_shuffle_ps(y, y, kDistance == 1 ? 0xB1 : 0x4E);
+  }
 
   // NaN and very negative values convert to INT_MIN, which saturates to the lowest code.
   // The four vectors come out interleaved, four lanes at a time.
@@ -70,8 +78,8 @@ struct Avx512 {
 };
 
 // With the intrinsic, GCC copies each sum to another register and back, and a full tile spills.
-QUANT_INLINE void accumulate(Avx512::Ints& sum, __m512i inputs, __m512i weights) {
-  asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(inputs), "v"(weights));
+QUANT_INLINE void accumulate(Avx512::Ints& sum, __m512i unsigned_bytes, __m512i signed_bytes) {
+  asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(unsigned_bytes), "v"(signed_bytes));
 }
 
 using Lanes = Elementwise<Avx512>;
@@ -166,9 +174,49 @@ void multiply(const Strip& strip, const Destination& to) {
   kByRows[strip.tile.row_count - 1](strip, to);
 }
 
+template <int kRows, int kBands>
+void sum_bands(const RotatedTile& tile, TileSums& sums) {
+  Avx512::Ints sum[kRows][kBands];
+  QUANT_UNROLL for (int row = 0; row < kRows; ++row) {
+    QUANT_UNROLL for (int v = 0; v < kBands; ++v) sum[row][v] = Avx512::Ints{} + tile.factors[row].start;
+  }
+  const uint8_t* band = tile.band->codes();
+  const int64_t spacing = tile.spacing_bytes;
+  const int8_t* codes = tile.codes;
+  const uint8_t* prefetch = tile.prefetch;
+  const int lines = tile.prefetch_lines;
+  for (int64_t left = tile.chunks; left > 0; --left, codes += (kRows - 1) * kChunk) {
+    prefetch_lines(prefetch, lines);
+#pragma GCC unroll 2
+    for (int step = 0; step < kChunk / kStepBytes; ++step, band += 64, codes += kStepBytes) {
+      __m512i weights[kBands];
+      QUANT_UNROLL for (int v = 0; v < kBands; ++v) weights[v] = _mm512_loadu_si512(band + v * spacing);
+      QUANT_UNROLL for (int row = 0; row < kRows; ++row) {
+        const __m512i inputs = _mm512_set1_epi32(Lanes::load<int32_t>(codes + row * kChunk));
+        QUANT_UNROLL for (int v = 0; v < kBands; ++v) accumulate(sum[row][v], weights[v], inputs);
+      }
+    }
+  }
+  QUANT_UNROLL for (int row = 0; row < kRows; ++row) {
+    QUANT_UNROLL for (int v = 0; v < kBands; ++v) Lanes::store(&sums[row][kBandColumns * v], sum[row][v]);
+  }
+}
+
+using SumBands = decltype(RotatedProduct::sum);
+
+template <int kRows>
+constexpr SumBands kByBands[kMostBands] = {sum_bands<kRows, 1>, sum_bands<kRows, 2>, sum_bands<kRows, 3>,
+                                           sum_bands<kRows, 4>};
+
+void sum_rotated(const RotatedTile& tile, TileSums& sums) {
+  static constexpr const SumBands* kByRows[kTileRows] = {kByBands<1>, kByBands<2>, kByBands<3>,
+                                                         kByBands<4>, kByBands<5>, kByBands<6>};
+  kByRows[tile.rows - 1][tile.bands - 1](tile, sums);
+}
+
 }  // namespace
 
-const Kernels kAvx512Vnni = Lanes::table("avx512_vnni", multiply);
+const Kernels kAvx512Vnni = Lanes::table("avx512_vnni", multiply, &Rotating<Avx512>::kTable, {sum_rotated, kMostBands});
 
 }  // namespace quant
 

@@ -122,7 +122,7 @@ struct Elementwise {
     Isa::spread(b.codes + at, b.grid.flip, other);
     QUANT_UNROLL for (int v = 0; v < 4; ++v) {
       if constexpr (kFitsInt32) {
-        y[v] = Isa::add_exact(y[v] - (kByteOffset + a.grid.zero_point), a.ratio, value_of(b, other[v]));
+        y[v] = Isa::add_exact(y[v] - (kByteOffset + a.grid.zero_point), a.ratio - Floats{}, value_of(b, other[v]));
       } else {
         y[v] = value_of(a, y[v]) + value_of(b, other[v]);
         y[v] = y[v] > kSaturated ? kSaturated : y[v];
@@ -271,8 +271,9 @@ struct Elementwise {
     }
   }
 
-  static constexpr Kernels table(const char* name, Multiply dense, const SplitKernels* split = nullptr) {
-    return {name, dense, multiply<sum_depthwise>, split, finish, quantize, quantize_row,
+  static constexpr Kernels table(const char* name, Multiply dense, const Rotation* rotation, RotatedProduct rotated,
+                                 const SplitKernels* split = nullptr) {
+    return {name, dense, multiply<sum_depthwise>, split, rotation, rotated, finish, quantize, quantize_row,
             dequantize, add, flip_bytes, keep_larger};
   }
 };

@@ -90,12 +90,21 @@ using TileSums = PanelRow[kTileRows];
 using Multiply = void (*)(const Strip&, const Destination&);
 
 struct SplitKernels;
+struct RotatedTile;
+struct Rotation;
+
+struct RotatedProduct {
+  void (*sum)(const RotatedTile&, TileSums&);  // whose sums are zero on entry
+  int bands;  // that a tile should have if it is not the only one
+};
 
 struct Kernels {
   const char* name;
   Multiply multiply;
   Multiply multiply_depthwise;
   const SplitKernels* split;  // null unless they are faster than `multiply`
+  const Rotation* rotation;
+  RotatedProduct rotated;
   void (*finish)(const PanelRow* sums, int rows, const Patch&, const Destination&);
   void (*quantize)(const float* x, int64_t count, float inverse_scale, Grid, uint8_t* out);
   float (*quantize_row)(const float* x, int64_t count, uint8_t* out);  // returns the row's scale
@@ -103,12 +112,18 @@ struct Kernels {
   void (*add)(Term, Term, int64_t count, Grid, bool relu, uint8_t* out);
   void (*flip_bytes)(const uint8_t* x, int64_t count, uint8_t flip, uint8_t* out);
   void (*keep_larger)(const uint8_t* x, int64_t count, uint8_t flip, uint8_t* largest);
+  int input_offset = 0;  // that `multiply` takes from every input code
 };
 
 extern const Kernels kPortable;
 #if defined(__x86_64__)
 extern const Kernels kAvx2;
+extern const Kernels kAvxVnni;
 extern const Kernels kAvx512Vnni;
+void sum_avx_vnni(const Tile&, TileSums&);
+#elif defined(__aarch64__)
+extern const Kernels kArmDot;
+extern const Kernels kArmI8mm;
 #endif
 
 const Kernels& active_kernels();

@@ -1,5 +1,5 @@
 // The Python binding. Tensors arrive as addresses, so this builds without torch and works with any version of it;
-// graphlift_quant.cpu is the only caller and vouches for every size.
+// the Python layer vouches for every size.
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
@@ -7,7 +7,9 @@
 #include <optional>
 #include <tuple>
 
+#include "digest.h"
 #include "ops.h"
+#include "rotated_binding.h"
 #include "split_weights.h"
 
 namespace py = pybind11;
@@ -72,6 +74,20 @@ PYBIND11_MODULE(_native, module) {
     thread_pool.parallel_for = reinterpret_cast<decltype(thread_pool.parallel_for)>(parallel_for);
     thread_pool.get_num_threads = reinterpret_cast<decltype(thread_pool.get_num_threads)>(get_num_threads);
   });
+
+  bind_rotated(module);
+
+  using RunsArg = std::tuple<Address, int64_t, int64_t, int64_t>;  // the fields of Runs
+  struct Memory {
+    std::vector<Runs> runs;
+  };
+  py::class_<Memory>(module, "Memory")
+      .def(py::init([](const std::vector<RunsArg>& all) {
+        Memory memory;
+        for (const auto& [first, bytes, count, step] : all) memory.runs.push_back({at<uint8_t>(first), bytes, count, step});
+        return memory;
+      }))
+      .def("digest", [](const Memory& memory) { return digest(memory.runs); });
 
   module.def("packed_bytes", [](const LayoutArg& layout) { return to_layout(layout).packed_bytes(); });
   module.def(

@@ -1,12 +1,14 @@
 // Kernels for any processor, with no intrinsics.
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <limits>
 #include <type_traits>
 
-#include "kernels.h"
+#include "rotated.h"
 
 #include "elementwise.h"
+#include "rotation.h"
 
 namespace quant {
 namespace {
@@ -20,7 +22,12 @@ struct Portable {
 
   static QUANT_INLINE Floats max(Floats a, Floats b) { return a > b ? a : b; }
 
-  static QUANT_INLINE Floats add_exact(Floats a, float b, Floats c) { return a * b + c; }
+  static QUANT_INLINE Floats add_exact(Floats a, Floats b, Floats c) { return a * b + c; }
+
+  template <int kDistance>
+  static QUANT_INLINE Floats swap(Floats y) {
+    return Floats{y[kDistance], y[1 ^ kDistance], y[2 ^ kDistance], y[3 ^ kDistance]};
+  }
 
   static QUANT_INLINE void narrow(const Floats (&y)[4], CodeStore codes, uint8_t* out) {
     constexpr float kRounder = 12582912.0f;  // floats near 1.5 * 2^23 are whole numbers
@@ -63,8 +70,31 @@ void sum_tile(const Tile& tile, TileSums& sums) {
   }
 }
 
+void sum_rotated(const RotatedTile& tile, TileSums& sums) {
+  constexpr int kStep = kBandColumns * kStepBytes;
+  for (int index = 0; index < tile.bands; ++index) {
+    for (int row = 0; row < tile.rows; ++row) {
+      int32_t partial[kStep] = {};
+      const uint8_t* weights = tile.band_at(index).codes();
+      for (int64_t chunk = 0; chunk < tile.chunks; ++chunk) {
+        const int8_t* x = tile.codes + (chunk * tile.rows + row) * kChunk;
+        for (const int8_t* end = x + kChunk; x != end; x += kStepBytes, weights += kStep) {
+          const int16_t inputs[kStepBytes] = {x[0], x[1], x[2], x[3]};
+          for (int at = 0; at < kStep; at += kStepBytes) {
+            for (int i = 0; i < kStepBytes; ++i) partial[at + i] += int16_t(inputs[i] * (weights[at + i] - 128));
+          }
+        }
+      }
+      for (int at = 0; at < kStep; ++at) sums[row][index * kBandColumns + at / kStepBytes] += partial[at];
+    }
+  }
+}
+
+using Lanes = Elementwise<Portable>;
+
 }  // namespace
 
-const Kernels kPortable = Elementwise<Portable>::table("portable", Elementwise<Portable>::multiply<sum_tile>);
+const Kernels kPortable =
+    Lanes::table("portable", Lanes::multiply<sum_tile>, &Rotating<Portable>::kTable, {sum_rotated, 1});
 
 }  // namespace quant

@@ -64,7 +64,7 @@ class Task {
 
   void prepare(Range panels, Rescale rescale) {
     if (int64_t(constants_.size()) < panels.size()) constants_.resize(panels.size());
-    const int16_t zero_point = source_.zero_point;
+    const int16_t zero_point = source_.zero_point - (weights_.layout.depthwise() ? 0 : kernels_.input_offset);
     for (int64_t index = 0; index < panels.size(); ++index) {
       PanelConstants& constants = constants_[index];
       const Panel panel = constants.panel = weights_.layout.panel(panels.begin + index);

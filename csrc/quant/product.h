@@ -1,22 +1,11 @@
 // Input rows times packed weights: the loop nest under both linear and conv2d.
 #pragma once
 
+#include "scratch.h"
 #include "threads.h"
 #include "weights.h"
 
 namespace quant {
-
-// Aligned space that lasts until the next call, with slack for reads past the end.
-class Scratch {
- public:
-  uint8_t* operator()(int64_t bytes) {
-    if (int64_t(storage_.size()) < bytes + 192) storage_.resize(bytes + 192);
-    return storage_.data() + (-reinterpret_cast<uintptr_t>(storage_.data()) & 63);
-  }
-
- private:
-  std::vector<uint8_t> storage_;
-};
 
 // A block of rows as tiles read them: unsigned codes, readable up to a whole step past each segment.
 struct StagedRows {

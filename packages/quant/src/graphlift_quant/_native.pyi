@@ -1,11 +1,32 @@
 from collections.abc import Sequence
 from typing import TypeAlias
 
+from torch import Tensor
+
 _Grid: TypeAlias = tuple[int, bool]
 _Coding: TypeAlias = tuple[int, bool, float]
 _Weights: TypeAlias = tuple[Sequence[int], int, int, int, int, int]
 _Window: TypeAlias = tuple[int, int, Sequence[int], Sequence[int]]
 
+class Memory:
+    def __init__(self, runs: Sequence[tuple[int, int, int, int]], /) -> None: ...
+    def digest(self) -> int: ...
+
+def rotated_linears(
+    x: Tensor,
+    weights: Sequence[Tensor],
+    biases: Sequence[Tensor | None],
+    inputs: int,
+    outputs: Sequence[int],
+    activation: str | None,
+    /,
+) -> list[Tensor] | None: ...
+def pack_rotated(
+    values: int, shares: int, first: int, count: int, packed: int, outputs: int, inputs: int, /
+) -> None: ...
+def rotated_embedding(
+    indices: int, count: int, packed: int, outputs: int, inputs: int, out: int, /
+) -> None: ...
 def supported_kernels() -> list[str]: ...
 def active_kernels() -> str: ...
 def select_kernels(name: str, /) -> None: ...

@@ -49,7 +49,7 @@ def is_codes(op: str, name: str, x: Tensor, params: QParams) -> None:
         raise TypeError(f"{op}: {name} is {x.dtype}, but its QParams describe {params.dtype}")
 
 
-def _floats(op: str, x: Tensor) -> None:
+def floats(op: str, x: Tensor) -> None:
     dense(op, "x", x)
     if x.dtype not in FLOAT_DTYPES:
         raise TypeError(f"{op}: x must be float32, float16 or bfloat16, not {x.dtype}")
@@ -66,7 +66,7 @@ def _rows(op: str, x: Tensor, weight: PackedWeight) -> None:
 
 
 def quantize(x: Tensor, params: QParams) -> None:
-    _floats("quantize", x)
+    floats("quantize", x)
     is_params("quantize", "x", params)
 
 
@@ -90,11 +90,15 @@ def linear(x: Tensor, x_params: QParams, weight: PackedWeight, out: QParams | No
         is_params("linear", "out", out)
 
 
-def dynamic_linear(x: Tensor, weight: PackedWeight, activation: str | None) -> None:
-    _floats("dynamic_linear", x)
+def activation(op: str, name: str | None) -> None:
+    if name not in (None, "relu", "gelu"):
+        raise ValueError(f"{op}: activation must be None, 'relu' or 'gelu', not {name!r}")
+
+
+def dynamic_linear(x: Tensor, weight: PackedWeight, activation_name: str | None) -> None:
+    floats("dynamic_linear", x)
     _rows("dynamic_linear", x, weight)
-    if activation not in (None, "relu", "gelu"):
-        raise ValueError(f"dynamic_linear: activation must be None, 'relu' or 'gelu', not {activation!r}")
+    activation("dynamic_linear", activation_name)
 
 
 def conv2d(

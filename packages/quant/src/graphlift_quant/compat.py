@@ -1,6 +1,9 @@
 """All that this package takes from torch's private API."""
 
 import ctypes
+import itertools
+import operator
+from collections.abc import Iterable
 
 import torch
 from torch import Tensor
@@ -8,6 +11,8 @@ from torch.fx import Node
 
 # What tracers record for `no_grad` and `inference_mode`.
 MODE_SWITCHES = {"_set_grad_enabled", "_enter_inference_mode", "_exit_inference_mode"}
+any_autocast = torch._C._is_any_autocast_enabled
+_VERSION = operator.attrgetter("_version")
 
 
 def is_traced(x: object) -> bool:
@@ -23,6 +28,14 @@ def is_traced(x: object) -> bool:
 def write_count(x: Tensor) -> int:
     """Inference tensors keep none."""
     return 0 if x.is_inference() else x._version
+
+
+def write_counts(tensors: Iterable[Tensor], counted: Iterable[bool]) -> list[int] | None:
+    """Of the `counted` ones, or None if one of those is an inference tensor."""
+    try:
+        return list(map(_VERSION, itertools.compress(tensors, counted)))
+    except RuntimeError:
+        return None
 
 
 def is_static_to_torch_compile(placeholder: Node) -> bool:

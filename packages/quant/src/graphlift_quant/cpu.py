@@ -20,7 +20,7 @@ from graphlift_quant.weight import PackedWeight, native_layout
 
 
 def cpu_kernels() -> str:
-    """The instruction set in use: "avx512_vnni", "avx2" or "portable"."""
+    """The instruction set in use: "avx512_vnni", "avx_vnni", "avx2", "arm_i8mm", "arm_dot" or "portable"."""
     return _native.active_kernels()
 
 
@@ -117,23 +117,11 @@ def linear(x: Tensor, x_params: QParams, weight: PackedWeight, out: QParams | No
 def dynamic_linear(x: Tensor, weight: PackedWeight, activation: str | None) -> Tensor:
     if x.dtype is not torch.float32:
         return dynamic_linear(x.float(), weight, activation).to(x.dtype)
-    return bind_dynamic_linear(x.shape, weight, activation)(x.resolve_neg())
-
-
-def bind_dynamic_linear(
-    shape: Sequence[int], weight: PackedWeight, activation: str | None
-) -> Callable[[Tensor], Tensor]:
-    """For float32 inputs that are not negated views."""
-    *batch, _ = shape
-    result_shape = *batch, weight.shape[0]
-    constants = math.prod(batch), _weights(weight), activation == "relu", activation == "gelu"
-
-    def run(x: Tensor, _keep_alive: PackedWeight = weight) -> Tensor:
-        x, result = x.contiguous(), x.new_empty(*result_shape)
-        _native.dynamic_linear(x.data_ptr(), result.data_ptr(), *constants)
-        return result
-
-    return run
+    *batch, _ = x.shape
+    x, result = x.resolve_neg().contiguous(), x.new_empty(*batch, weight.shape[0])
+    relu, gelu = activation == "relu", activation == "gelu"
+    _native.dynamic_linear(x.data_ptr(), result.data_ptr(), math.prod(batch), _weights(weight), relu, gelu)
+    return result
 
 
 def conv2d(

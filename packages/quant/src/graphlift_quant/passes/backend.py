@@ -10,16 +10,18 @@ import torch
 from torch import Tensor
 from torch.fx import Graph, GraphModule
 
+from graphlift_quant import matrices
 from graphlift_quant.passes.batches import Batch, NamedTensors, calibration_inputs, read_batches
 from graphlift_quant.passes.calls import follow_in_place_results, name_of, read_call
 from graphlift_quant.passes.chains import find_links
-from graphlift_quant.passes.linears import convert_linears
+from graphlift_quant.passes.linears import rewrite_linears
 from graphlift_quant.passes.probe import gather_facts
+from graphlift_quant.passes.projections import find_groups
 from graphlift_quant.passes.ranges import observe_ranges
 from graphlift_quant.passes.report import GraphReport, Report
 from graphlift_quant.passes.splice import nodes_needing_ranges, splice
 from graphlift_quant.passes.weight_cache import WeightCache
-from graphlift_quant.passes.weights import Weights, is_static_input
+from graphlift_quant.passes.weights import Weights, is_dense, is_static_input
 from graphlift_quant.qparams import QParams
 
 Forward = Callable[..., Any]
@@ -132,8 +134,8 @@ class _CalibratedGraph:
         written = gather_facts(self._module, inputs).written
         placeholders = graph.find_nodes(op="placeholder")
         weights = Weights(self._module, inputs)
-        self._attributes = weights.attributes(exclude=written)
-        return [i for i in self._static if placeholders[i] not in written]
+        self._attributes = list(filter(is_dense, weights.attributes(exclude=written)))
+        return [i for i in self._static if placeholders[i] not in written and is_dense(inputs[i])]
 
     def _convert(self, inputs: Sequence[object]) -> Forward:
         module = _editable_copy(self._module)
@@ -161,7 +163,7 @@ def _editable_copy(module: GraphModule) -> GraphModule:
 
 
 def _finish(module: GraphModule, weights: Weights, report: GraphReport) -> Forward:
-    convert_linears(module.graph, weights, report)
+    rewrite_linears(module.graph, find_groups(module.graph, weights, report), weights, matrices.linears)
     for node in module.graph.nodes:
         op = name_of(node).strip("_")
         if op in _WITHOUT_KERNELS and any(source in weights for source in node.all_input_nodes):

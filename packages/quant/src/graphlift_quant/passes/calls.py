@@ -54,11 +54,43 @@ _FUNCTIONS: dict[object, _Spelling] = {
 }
 
 
+# What models do between two linears that read one input. None has a variant that writes, but for the arguments below.
+_COMPUTING = {
+    "add", "addmm", "chunk", "contiguous", "embedding", "expand", "flatten", "float", "gelu", "getattr", "getitem",
+    "layer_norm", "linear", "mean", "mul", "permute", "pow", "relu", "reshape", "rms_norm", "rsqrt", "sigmoid",
+    "silu", "size", "split", "sub", "t", "tanh", "to", "transpose", "truediv", "unflatten", "unsqueeze", "view",
+}  # fmt: skip
+_WRITING_ARGUMENTS = {"relu": (1, "inplace"), "silu": (1, "inplace"), "embedding": (3, "max_norm")}
+
+
 def name_of(node: Node) -> str:
     """The bare name of the function or method that `node` calls, or "" if it is no such call."""
     if node.op == "call_method":
         return str(node.target)
     return str(getattr(node.target, "__name__", "")) if node.op == "call_function" else ""
+
+
+def is_item(node: Node) -> bool:
+    return name_of(node) in ("getitem", "__getitem__")
+
+
+def is_torchs(node: Node) -> bool:
+    """Whether the name of the call means what it does in torch or Python."""
+    module = getattr(node.target, "__module__", None) or "torch"
+    return module.split(".")[0] in ("torch", "_operator", "builtins") and not module.startswith("torch._ops")
+
+
+def only_computes(node: Node) -> bool:
+    """Whether `node` is known to write to no tensor and to switch no mode."""
+    if node.op in ("placeholder", "get_attr"):
+        return True
+    name = name_of(node)
+    name = name[2:-2] if name.startswith("__") else name
+    if name not in _COMPUTING or not is_torchs(node) or node.kwargs.get("out") is not None:
+        return False
+    position, keyword = _WRITING_ARGUMENTS.get(name, (len(node.args), ""))
+    flags = *node.args[position : position + 1], node.kwargs.get(keyword)
+    return all(flag is None or flag is False for flag in flags)
 
 
 def read_call(node: Node) -> Call | None:

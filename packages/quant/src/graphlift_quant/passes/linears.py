@@ -1,96 +1,115 @@
-"""Turns linear layers into dynamic int8, which needs no calibration."""
+"""Rewrites a graph's linears as `matrices.LINEARS`, and adds the nodes that supply their packed weights.
 
-from collections.abc import Callable, Hashable
+Those nodes call a `packer`, and are the only ones with any state. One serves all the weights that the graph
+merely reads, so what follows it is a function of plain tensors.
+"""
+
+import operator
+import weakref
+from collections.abc import Callable, Hashable, Sequence
 
 import torch
 from torch import Tensor
 from torch.fx import Graph, Node
 
-from graphlift_quant import checks, cpu, ops
-from graphlift_quant.compat import is_traced
-from graphlift_quant.packing import pack_linear, quantize_weight
-from graphlift_quant.passes.calls import Call, read_call, sole_user
-from graphlift_quant.passes.report import GraphReport, Unconvertible
-from graphlift_quant.passes.weight_cache import WeightCache, state_of
+from graphlift_quant import checks, matrices
+from graphlift_quant.compat import MODE_SWITCHES
+from graphlift_quant.passes.calls import name_of
+from graphlift_quant.passes.projections import Group, Projection
+from graphlift_quant.passes.watching import contents_of
+from graphlift_quant.passes.weight_cache import WeightCache
 from graphlift_quant.passes.weights import Weights
-from graphlift_quant.weight import MAX_DEPTH, PackedWeight
 
 # Shared by all graphs, so recompiling for a new shape neither packs nor stores a weight again.
-_PACKED: dict[bool, WeightCache[PackedWeight]] = {False: WeightCache(), True: WeightCache()}
-_MOST_SHORTCUTS = 8192
+_PACKED: weakref.WeakValueDictionary[Hashable, Tensor] = weakref.WeakValueDictionary()
 
 
-def convert_linears(graph: Graph, weights: Weights, report: GraphReport) -> None:
-    for node in list(graph.nodes):
-        call = read_call(node)
-        if call is not None and call.op in ("linear", "addmm"):
-            try:
-                report.converted(node.name, call.op, _convert(graph, node, call, weights))
-            except Unconvertible as reason:
-                report.left(node.name, call.op, str(reason))
+def packer(transposed: Sequence[bool]) -> Callable[..., list[Tensor]]:
+    """A function from float weights to packed ones. A change to any makes it read all of them in full."""
+    cache: WeightCache[list[Tensor]] = WeightCache()
 
+    def find_or_pack(weights: Sequence[Tensor]) -> list[Tensor]:
+        rows = [weight.t() if flip else weight for weight, flip in zip(weights, transposed, strict=True)]
+        keys = list(map(contents_of, rows))
+        found = {key: packed for key in keys if (packed := _PACKED.get(key)) is not None}
+        missing = {key: matrix for key, matrix in zip(keys, rows, strict=True) if key not in found}
+        found.update(zip(missing, matrices.pack(list(missing.values())), strict=True))
+        _PACKED.update(found)
+        return [found[key] for key in keys]
 
-def _convert(graph: Graph, node: Node, call: Call, weights: Weights) -> str:
-    transposed = call.op == "addmm"
-    names = ("mat1", "mat2", "input") if transposed else ("input", "weight", "bias")
-    operands = tuple(call.arguments.get(name) for name in names)
-    if call.arguments.get("alpha", 1) != 1 or call.arguments.get("beta", 1) != 1:
-        raise Unconvertible("its alpha or beta is not 1")
-    weight, bias = weights.value("weight", operands[1]), weights.optional("bias", operands[2])
-    _check_shapes(weight.t() if transposed and weight.dim() == 2 else weight, bias)
-
-    activation = None
-    if (found := sole_user(node, "relu", "gelu")) and found[1].arguments.get("approximate", "none") == "none":
-        activation = found[1].op
-        found[0].replace_all_uses_with(node)
-        graph.erase_node(found[0])
-    with graph.inserting_before(node):
-        node.replace_all_uses_with(
-            graph.call_function(_layer(transposed, activation, weight.device.type), operands)
-        )
-    graph.erase_node(node)
-    return "dynamic_linear" if activation is None else f"dynamic_linear + {activation}"
-
-
-def _check_shapes(weight: Tensor, bias: Tensor | None) -> None:
-    if weight.dim() != 2:
-        raise Unconvertible("its weight is not a matrix")
-    if bias is not None and bias.shape != weight.shape[:1]:
-        raise Unconvertible("its bias is not one value for each output")
-    if weight.shape[1] > MAX_DEPTH:
-        raise Unconvertible(f"a sum of K={weight.shape[1]} products could overflow int32")
-
-
-def _layer(transposed: bool, activation: str | None, device_type: str) -> Callable[..., Tensor]:
-    cache = _PACKED[transposed]
-    shortcuts = cache.shortcuts
-
-    def pack(weight: Tensor, bias: Tensor | None) -> PackedWeight:
-        return pack_linear(*quantize_weight(weight.t() if transposed else weight), bias)
-
-    def checked(x: Tensor, weight: Tensor, bias: Tensor | None, situation: Hashable) -> Tensor:
-        if torch.is_autocast_enabled(device_type):
-            x = x.to(torch.get_autocast_dtype(device_type))
-        elif x.dtype is not weight.dtype:
-            raise TypeError(f"linear: the input is {x.dtype} but the weight is {weight.dtype}")
-        packed = cache.get((weight,) if bias is None else (weight, bias), pack, weight, bias)
-        result = ops.dynamic_linear(x, packed, activation=activation)
-        if situation is not None and x.dtype is torch.float32 and not x.is_neg():
-            if len(shortcuts) >= _MOST_SHORTCUTS:
-                shortcuts.clear()
-            shortcuts[situation] = cpu.bind_dynamic_linear(x.shape, packed, activation)
-        return result
-
-    # Each layer's weights push Python out of the processor's cache, so the checks would cost a tenth of a
-    # small model's time. A call skips them if all that they read is as in a call that passed.
-    def int8_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    def packed_weights(*weights: Tensor) -> list[Tensor]:
         if torch.is_grad_enabled():
-            checks.no_gradients("linear", x, weight, bias)
-        if not x.is_cpu or x.is_nested or is_traced(x) or torch.is_autocast_enabled(device_type):
-            return checked(x, weight, bias, None)
-        bias_state = None if bias is None else state_of(bias)
-        situation = x.shape, x.dtype, x.layout, x.is_neg(), state_of(weight), bias_state, activation
-        shortcut = shortcuts.get(situation)
-        return checked(x, weight, bias, situation) if shortcut is None else shortcut(x)
+            checks.no_gradients("linear", *weights)
+        return cache.get(weights, find_or_pack, weights)
 
-    return int8_linear
+    return packed_weights
+
+
+def rewrite_linears(
+    graph: Graph, groups: Sequence[Group], weights: Weights, op: Callable[..., object]
+) -> None:
+    """`op` is `matrices.LINEARS`, or something that does the same."""
+    packed = _supply_weights(graph, groups, weights)
+    calls = []
+    for group in groups:
+        first = group.members[0]
+        for member in group.members[1:]:
+            for operand in (member.bias, member.weight if member.form == "packed" else None):
+                _raise_above(operand, first.nodes[0])
+        operands = [packed[member.nodes[0]] for member in group.members], [m.bias for m in group.members]
+        arguments = first.x, *operands, first.inputs, [m.outputs for m in group.members], first.activation
+        with graph.inserting_before(first.nodes[0]):
+            call = graph.call_function(op, arguments)
+            calls.append(
+                [graph.call_function(operator.getitem, (call, i)) for i in range(len(group.members))]
+            )
+    # Only now, since one group's input may be another's result.
+    for group, results in zip(groups, calls, strict=True):
+        for member, result in zip(group.members, results, strict=True):
+            member.nodes[-1].replace_all_uses_with(result)
+            for node in reversed(member.nodes):
+                graph.erase_node(node)
+
+
+def _supply_weights(graph: Graph, groups: Sequence[Group], weights: Weights) -> dict[Node, Node]:
+    """The packed weight for the first node of each projection."""
+    # Whether gradients are needed is asked as the weights are fetched, so that must be in the linear's own mode.
+    stretch_starts: dict[Node, Node] = {}
+    start = None
+    for node in graph.nodes:
+        if start is None and node.op != "placeholder":
+            start = node
+        if name_of(node) in MODE_SWITCHES:
+            start = None
+        elif start is not None:
+            stretch_starts[node] = start
+
+    places: dict[Node, list[Projection]] = {}
+    packed = {}
+    for group in groups:
+        here = group.members[0].nodes[0]
+        for member in group.members:
+            if member.form == "packed":
+                packed[member.nodes[0]] = member.weight
+            else:
+                place = stretch_starts[here] if weights.is_untouched(member.weight) else here
+                places.setdefault(place, []).append(member)
+
+    for place, members in places.items():
+        wanted = list(dict.fromkeys((member.weight, member.form) for member in members))
+        function = packer([form == "columns" for _, form in wanted])
+        with graph.inserting_before(place):
+            call = graph.call_function(function, tuple(weight for weight, _ in wanted))
+            items = {key: graph.call_function(operator.getitem, (call, i)) for i, key in enumerate(wanted)}
+        for weight, _ in wanted:
+            _raise_above(weight, call)
+        packed.update({member.nodes[0]: items[member.weight, member.form] for member in members})
+    return packed
+
+
+def _raise_above(weight: Node | None, reader: Node) -> None:
+    """A view of a weight, or the fetch of one, may come later in the graph than its new reader."""
+    if weight is not None and weight > reader:
+        reader.prepend(weight)
+        for source in weight.all_input_nodes:
+            _raise_above(source, weight)

@@ -54,7 +54,7 @@ class Facts:
     written: set[Node] = field(default_factory=set)  # inputs and attributes that the graph changes
 
 
-def _storages(value: Any) -> set[int]:
+def storages_in(value: Any) -> set[int]:
     leaves: list[object] = []
     map_aggregate(value, leaves.append)
     tensors = [leaf for leaf in leaves if isinstance(leaf, Tensor) and leaf.layout is torch.strided]
@@ -68,9 +68,9 @@ def gather_facts(module: GraphModule, inputs: Sequence[object]) -> Facts:
     roots: dict[Node, tuple[Tensor, Tensor]] = {}
 
     def visit(node: Node, value: Any, live: dict[Node, Any]) -> None:
-        storages = _storages(value)
+        storages = storages_in(value)
         for source in node.all_input_nodes:
-            if storages & _storages(live[source]):
+            if storages & storages_in(live[source]):
                 facts.aliases.add((node, source))
             if source in changed:
                 facts.overwritten.add((node, source))

@@ -9,13 +9,16 @@ from torch import Tensor
 from torch.fx import GraphModule, Node
 from torch.fx.node import map_arg
 
-from graphlift_quant import compat, devices
-from graphlift_quant.passes.calls import name_of
+from graphlift_quant import compat, devices, matrices
+from graphlift_quant.passes.calls import is_torchs, name_of, only_computes
+from graphlift_quant.passes.probe import storages_in
 from graphlift_quant.passes.report import Unconvertible
 from graphlift_quant.qparams import FLOAT_DTYPES
 
 # `reshape` and `contiguous` are absent because they may copy.
 _VIEWS = {"t", "transpose", "permute", "view", "narrow", "chunk", "split", "getitem", "__getitem__"}
+# Their results are new memory, or no tensors.
+_READERS = {"addmm", "embedding", "linear", "size"}
 
 
 def is_static_input(node: Node, value: object) -> bool:
@@ -23,11 +26,15 @@ def is_static_input(node: Node, value: object) -> bool:
     return isinstance(value, Tensor if marked else torch.nn.Parameter)
 
 
+def is_dense(value: object) -> bool:
+    plain = isinstance(value, Tensor) and type(value) in (Tensor, torch.nn.Parameter)
+    return plain and getattr(value, "layout", None) is torch.strided
+
+
 def _is_view(node: Node) -> bool:
     if node.target is getattr:
         return node.args[1] in ("T", "mT")
-    module = getattr(node.target, "__module__", None) or "torch"
-    return name_of(node) in _VIEWS and module.split(".")[0] in ("torch", "_operator")
+    return name_of(node) in _VIEWS and is_torchs(node)
 
 
 class Weights:
@@ -41,6 +48,23 @@ class Weights:
                     self._values[node] = value
             elif _is_view(node) and len(sources := node.all_input_nodes) == 1 and sources[0] in self._values:
                 self._evaluate_view(node, self._values[sources[0]])
+        # Another input may be the same memory under another name.
+        named = {**dict(zip(placeholders, inputs, strict=True)), **self._values}
+        self._touched = {
+            storage
+            for node, value in named.items()
+            if not all(map(self._only_reads, node.users))
+            for storage in storages_in(value)
+        }
+
+    def is_untouched(self, node: Node) -> bool:
+        """Whether `node` is a weight that has the same values throughout the graph."""
+        return node in self._values and self._touched.isdisjoint(storages_in(self._values[node]))
+
+    def _only_reads(self, user: Node) -> bool:
+        if user in self._values or user.target in (matrices.LINEARS, matrices.EMBEDDING):
+            return True
+        return name_of(user) in _READERS and only_computes(user)
 
     def __contains__(self, node: object) -> bool:
         return isinstance(node, Node) and node in self._values
@@ -50,7 +74,7 @@ class Weights:
         value = self._values.get(node) if isinstance(node, Node) else None
         if not isinstance(value, Tensor):
             raise Unconvertible(f"its {role} is not a parameter or buffer, so it could change on every call")
-        if type(value) not in (Tensor, torch.nn.Parameter) or value.layout is not torch.strided:
+        if not is_dense(value):
             raise Unconvertible(f"its {role} is not a plain dense tensor")
         if value.dtype not in FLOAT_DTYPES:
             raise Unconvertible(f"its {role} is {value.dtype}")
