@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import logging
 import time
 import warnings
@@ -10,6 +11,7 @@ from typing import Any
 
 from graphlift import progress
 from graphlift.backends.protocols import Compiler, Executable
+from graphlift.backends.variants import Variants
 from graphlift.compat import overrides
 from graphlift.ir.export import to_fx
 from graphlift.ir.job import Job
@@ -42,26 +44,37 @@ class Compilations:
         key = None if is_symbolic else key_in_process(job)
         if key in self._static:
             return self._static[key], ()
-        runner, started = Runner(job, self._blame), time.perf_counter()
+        runner = Runner(job, self._blame)
         self.jobs.append(job)
         if _log.isEnabledFor(logging.DEBUG):
             _log.debug("graph:%s", to_fx(job.graph).code)
         conditions: Sequence[Expression] = ()
         try:
+            waits = job.runs_once and self.abilities.is_slow
+            executable = self._on_second_run(job) if waits else self._compile(job, examples)
+            runner.use(executable.run, is_compiled=self.abilities.rewrites_graphs)
+            conditions = executable.conditions
+            self.executables.append(executable)
+        except Exception as error:
+            runner.fail_with(error)
+        if key is not None:
+            self._static[key] = runner
+        return runner, conditions
+
+    def _compile(self, job: Job, examples: Sequence[Any]) -> Executable:
+        started = time.perf_counter()
+        try:
             with (
                 progress.shown(f"compiling a graph of {len(job.graph.nodes)} nodes"),
                 overrides.modes_removed(),
             ):
-                executable = self.compiler.compile(job, examples)
-            runner.run, conditions = executable.run, executable.conditions
-            runner.is_compiled = self.abilities.rewrites_graphs
-            self.executables.append(executable)
-        except Exception as error:
-            runner.fail_with(error)
-        self.seconds += time.perf_counter() - started
-        if key is not None:
-            self._static[key] = runner
-        return runner, conditions
+                return self.compiler.compile(job, examples)
+        finally:
+            self.seconds += time.perf_counter() - started
+
+    def _on_second_run(self, job: Job) -> Executable:
+        runs = itertools.count()
+        return Variants(job, lambda inputs: self._compile(job, inputs) if next(runs) else None)
 
     def _blame(self, error: Exception) -> None:
         if self._strict:

@@ -6,7 +6,7 @@ sends each use through `call_with_float_tensors`, which the compiler traces with
 """
 
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -66,6 +66,15 @@ def _spellings() -> Iterator[tuple[str, _Spelling]]:
             yield pattern.format(name), _Spelling(RULES[op])
             yield pattern.format(f"i{name}"), _Spelling(RULES[op], in_place=True)
         yield f"__r{name}__", _Spelling(RULES[op], swapped=True)
+    for name in ("add", "sub", "mul", "div", "pow", "lerp", "addcmul", "addcdiv", "clamp_min", "clamp_max"):
+        rule = RULES[name]
+        if name.startswith("addc"):
+            rule = Rule(
+                lambda *args, value=None, rule=rule: rule.compute(*args[:3], value=(*args, value)[3]),
+                (3, "value"),
+            )
+        yield f"torch._foreach_{name}", _Spelling(rule)
+        yield f"torch._foreach_{name}_", _Spelling(rule, in_place=True)
     for name in _COMPARISONS:
         yield f"operator.{name}", _Spelling(RULES[name])
         yield f"__{name}__", _Spelling(RULES[name])
@@ -107,8 +116,8 @@ def tensorify_floats(graph: fx.Graph) -> None:
     }
     for node in dict.fromkeys(user for item in tensors for user in item.users):
         arguments = [*enumerate(node.args), *node.kwargs.items()]
-        varying = tuple(key for key, value in arguments if isinstance(value, fx.Node) and value in tensors)
-        if not varying or not all(accepts_varying_float(node.target, key) for key in varying):
+        varying = places_of(arguments, lambda value: isinstance(value, fx.Node) and value in tensors)
+        if not varying or not all(accepts_varying_float(node.target, _argument(key)) for key in varying):
             raise ValueError(f"a varying float cannot be an argument of `{node.format_node()}`")
         args, kwargs = fx.map_arg((node.args, node.kwargs), lambda value: tensors.get(value, value))
         with graph.inserting_before(node):
@@ -121,8 +130,36 @@ def tensorify_floats(graph: fx.Graph) -> None:
         graph.erase_node(item)
 
 
-def call_with_float_tensors(name: str, varying: tuple[int | str, ...], /, *args: Any, **kwargs: Any) -> Any:
+def places_of(arguments: Iterable[tuple[int | str, Any]], is_float: Callable[[Any], bool]) -> tuple[Any, ...]:
+    """The position or keyword of each varying float, paired with its index if it is in a list."""
+    places: list[Any] = []
+    for key, value in arguments:
+        if isinstance(value, list):
+            places += [(key, index) for index, item in enumerate(value) if is_float(item)]
+        elif is_float(value):
+            places.append(key)
+    return tuple(places)
+
+
+def _argument(place: Any) -> Any:
+    return place[0] if isinstance(place, tuple) else place
+
+
+def call_with_float_tensors(name: str, varying: tuple[Any, ...], /, *args: Any, **kwargs: Any) -> Any:
     """The op spelled `name`, where the arguments listed in `varying` are tensors that stand for floats."""
+    if not name.startswith("torch._foreach_"):
+        return _call(name, varying, args, kwargs)
+    results, places = [], set(varying)
+    for index in range(next(len(each) for each in args if isinstance(each, (list, tuple)))):
+        own = [each[index] if isinstance(each, (list, tuple)) else each for each in args]
+        floats = [key for key in (*range(len(args)), *kwargs) if key in places or (key, index) in places]
+        if not floats:  # One constant among floats that vary.
+            floats, own[-1] = [len(own) - 1], torch.scalar_tensor(own[-1], dtype=torch.float64)
+        results.append(_call(name, floats, own, kwargs))
+    return None if name.endswith("_") else tuple(results)
+
+
+def _call(name: str, varying: Sequence[Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     rule, swapped, in_place = _SPELLINGS[name]
     operands: list[Any] = [Float(value) if index in varying else value for index, value in enumerate(args)]
     keywords: dict[str, Any] = {

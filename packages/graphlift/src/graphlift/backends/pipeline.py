@@ -69,11 +69,10 @@ def _as_job(body: Graph, outer: Job) -> Job:
 
 
 class Pipeline:
-    abilities = Abilities()
-
     def __init__(
         self, kernels: KernelCompiler, shelf: Shelf | None = None, *, shares_blocks: bool = True
     ) -> None:
+        self.abilities = Abilities(is_slow=kernels.is_slow)
         self.catalogue = Catalogue(kernels, shelf)
         self.shares_blocks = shares_blocks and not kernels.records_launches
 

@@ -21,6 +21,8 @@ class Abilities(NamedTuple):
     """Whether it may do anything but make the graph's calls, in order."""
     takes_symbolic_sizes: bool = True
     """If not, each shape is captured on its own."""
+    is_slow: bool = False
+    """If so, a graph that is unlikely to run twice is given to it only when it does."""
 
 
 class Executable(Protocol):

@@ -8,6 +8,7 @@ from typing import Any
 from graphlift.backends.protocols import Executable, Notes
 from graphlift.ir.export import on_demand
 from graphlift.ir.job import Job
+from graphlift.runtime.runner import NeverStarted
 from graphlift_guards import Expression
 from graphlift_guards.extend import fold_expression
 
@@ -34,7 +35,12 @@ class Variants:
                 return run(*inputs)
         if len(self._made) >= _MOST:
             self.eager_kernels["a graph needs too many variants for its sizes"] = None
-        elif (made := self._make(inputs)) is not None:
+            return self._plain(*inputs)
+        try:
+            made = self._make(inputs)
+        except Exception as error:
+            raise NeverStarted(error) from None
+        if made is not None:
             self.add(made)
             if self._hold(made.conditions, inputs):
                 return made.run(*inputs)

@@ -40,6 +40,10 @@ TAKE_ANY_SCALAR = MAKE_FROM_NUMBERS | _named(
     masked_fill masked_fill_ fill_ full full_like new_full scalar_tensor"""
 )
 """The same holds for the floats and bools that these are given."""
+FUSED_UPDATES = _named("_fused_adam_ _fused_adamw_ _fused_sgd_ _fused_adagrad_")
+"""Each is a step of an optimizer in one kernel, which takes floats of any value."""
+UPDATES = FUSED_UPDATES | _named("_amp_foreach_non_finite_check_and_unscale_")
+"""They change some of their operands in place, and give nothing. Torch lacks shape rules for some."""
 COUNT_MASK = _named("getitem __getitem__ nonzero argwhere where")
 """Given one mask, these make one size up, which is the number of its true elements."""
 DEPEND_ON_STRIDES = _named("contiguous to ravel flatten")
@@ -52,7 +56,8 @@ OVERWRITE = _named("copy_ setitem __setitem__ index_copy_ fill_ zero_ masked_fil
 WELL_PREDICTED = _named(
     """add sub mul truediv div neg pow rsqrt sqrt exp tanh sigmoid relu gelu silu cos sin softmax log_softmax
     iadd isub imul add_ mul_ mean sum linear matmul bmm addmm layer_norm batch_norm group_norm embedding
-    dropout conv1d conv2d conv3d clone contiguous cat"""
+    dropout conv1d conv2d conv3d clone contiguous cat lerp_ addcmul_ addcdiv_ zeros_like _foreach_norm
+    _foreach_add_ _foreach_mul_ _foreach_div_ _foreach_lerp_ _foreach_addcmul_ _foreach_addcdiv_"""
 )
 """On contiguous floats of one dtype, torch's shape rules tell all that these kernels do."""
 

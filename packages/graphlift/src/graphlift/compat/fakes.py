@@ -81,6 +81,8 @@ class WatchedMode(FakeMode):
     def dispatch(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> object:
         if func.namespace != "prim" and isinstance(func, torch._ops.OpOverload):
             _note(self.conduct, func, args, kwargs or {})
+            if func._opname in facts.UPDATES:
+                return None
         return super().dispatch(func, types, args, kwargs)
 
     @contextlib.contextmanager
@@ -191,3 +193,7 @@ class _Identity(torch.autograd.Function):
     def forward(ctx: Any, tensor: torch.Tensor, leaf: torch.Tensor) -> torch.Tensor:
         ctx.mark_dirty(tensor)
         return tensor
+
+
+for_real = fake_tensor.unset_fake_temporarily
+"""A context in which new tensors have data again."""

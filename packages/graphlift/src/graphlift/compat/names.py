@@ -49,6 +49,15 @@ FALSE_OUTSIDE_FOREIGN_MODES = {
 
 SETTINGS = (torch.get_default_dtype, _C._get_deterministic_algorithms)
 """What every op depends on, besides the modes that a trace can switch."""
+_precision = _C._get_fp32_precision_getter
+BUILT_IN_FLAGS = ((torch.get_num_threads,), (_precision, "mkldnn", "matmul"), (_precision, "cuda", "matmul"))
+"""What a compiler builds into any code, each as a getter and its arguments."""
+BUILT_IN_CUDA_FLAGS = (
+    (_precision, "cuda", "conv"),
+    (_C._get_cublas_allow_fp16_reduced_precision_reduction,),
+    (_C._get_cublas_allow_bf16_reduced_precision_reduction,),
+    (_C._get_cublas_allow_fp16_accumulation,),
+)
 ATTENTION_FLAGS = (
     _C._get_flash_sdp_enabled,
     _C._get_math_sdp_enabled,
@@ -87,14 +96,25 @@ CONSTRAINTS = vars(torch.distributions.constraints)
 """Where a test in here is false, the data are invalid, and a distribution goes on to raise."""
 LAZY_PROPERTY_OF_CLASS = torch.distributions.utils._lazy_property_and_property
 
+UNLIKELY_BRANCHES = {torch.amp.GradScaler._maybe_opt_step.__code__: False}
+"""Code that branches on a number from a tensor, and the truth that this has in nearly every call."""
+OPTIMIZERS = "torch.optim."
+group_tensors = _C._group_tensors_by_device_and_dtype
+OPTIMIZER_CHECKS = [
+    each for name, each in vars(torch.optim.Optimizer).items() if name.endswith("health_check")
+]
+WARNED_OF_CAPTURE = "_warned_capturable_if_run_uncaptured"
+SCHEDULER_COUNTS = ("last_epoch", "_step_count")
+"""The attributes of a scheduler that change in every step."""
+
 EAGER_MODULES = (
-    "torch.optim",
+    "torch.optim.lbfgs",
+    "torch.optim.sparse_adam",
     "torch.profiler",
     "torch.random",
     "torch.serialization",
     "torch.autograd.functional",
     "torch.autograd.profiler",
-    "torch.nn.utils.clip_grad",
     "torch.utils.checkpoint",
     "torch.utils.data",
     "torch.distributed.distributed_c10d",

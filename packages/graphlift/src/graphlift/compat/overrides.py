@@ -24,6 +24,10 @@ DeviceMode: Any = _device.DeviceContext
 device_constructors: Callable[[], set[Any]] = _device._device_constructors
 
 
+put_grad = _C.TensorBase.grad.__set__
+"""Far quicker than `set_grad`, but an override would hear of it."""
+
+
 def set_grad(tensor: torch.Tensor, grad: torch.Tensor | None) -> None:
     with DisableAll():
         _C.TensorBase.grad.__set__(tensor, grad)

@@ -41,6 +41,7 @@ def unobserved(reader: Callable[..., object]) -> Callable[..., Any]:
 
 storage_of = unobserved(_Base.untyped_storage)
 """Gives one object for two tensors exactly when they share a storage. Raises for a tensor that has none."""
+item_of = unobserved(_Base.item)
 
 
 @functools.cache

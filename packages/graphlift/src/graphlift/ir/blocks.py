@@ -16,6 +16,9 @@ LEAST_SAVING = 56
 _WORTH_A_CALL = 12
 """Smaller blocks that follow one another are taken several at a time."""
 
+_LEAST_SAVING_IN_SMALL = 400
+"""The least saving for those, each of which costs a call that is slow beside its work."""
+
 Span = tuple[int, int]
 
 
@@ -41,7 +44,8 @@ def repeated_blocks(graph: Graph, memory: Memory) -> list[Span]:
         for start, end in spans:
             if not any(taken[start:end]) and (not free or free[-1][1] <= start):
                 free.append((start, end))
-        if free and (len(free) - 1) * size(free) >= LEAST_SAVING:
+        is_small = free and size(free) < _WORTH_A_CALL and any(nodes[at].written for at in range(*free[0]))
+        if free and (len(free) - 1) * size(free) >= (_LEAST_SAVING_IN_SMALL if is_small else LEAST_SAVING):
             for start, end in free:
                 taken[start:end] = b"\1" * (end - start)
             chosen += _grouped(free, 4 * _WORTH_A_CALL // size(free) if size(free) < _WORTH_A_CALL else 1)

@@ -21,6 +21,8 @@ class Recovery(NamedTuple):
     random_devices: tuple[torch.device, ...] = ()
     is_possible: bool = True
     """If not, whatever can fail must run with its eager kernel and in its turn, to fail as eager does."""
+    needs_apart: bool = False
+    """Whether the trace is right only if no written input shares memory with another input."""
 
     @property
     def written(self) -> tuple[int, ...]:
@@ -32,3 +34,5 @@ class Job(NamedTuple):
     recovery: Recovery
     settings: tuple[object, ...]
     """The global flags that the segment is guarded on, and that a compiler may build into its result."""
+    runs_once: bool = False
+    """Whether it is unlikely to be needed again, like the step that makes the state of an optimizer."""

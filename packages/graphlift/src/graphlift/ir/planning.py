@@ -34,6 +34,8 @@ class Plan(NamedTuple):
 def plan(job: Job, *, shares_blocks: bool, refuses: Callable[[Node], str | None] = lambda node: None) -> Plan:
     """`refuses` says why the compiler at hand cannot take a node, if so."""
     memory = Memory(job.graph)
+    # A gradient that has a history is compiled only if all of its backward pass lies in one piece.
+    shares_blocks &= not any(node.effects.differentiates and node.args[-1] for node in job.graph.nodes)
     blocks = repeated_blocks(job.graph, memory) if shares_blocks else []
     refused = {node: why for node in job.graph.nodes if memory.does_work(node) and (why := refuses(node))}
     cuts = Cuts(job, memory, [edge for block in blocks for edge in block], refused)
@@ -79,7 +81,8 @@ class _Planner:
         """For the memory that can get a gradient: a bit for each observed tensor that it could come from."""
         memory, root = self._memory, self._memory.root
         tracked = {root[node] for node in root if node.meta is not None and node.meta.requires_grad}
-        own = {node: 1 << bit for bit, node in enumerate(tracked & self._observed)}
+        attached = {root[node] for node in self._cuts.observed() if _may_get_gradient(node, tracked, memory)}
+        own = {node: 1 << bit for bit, node in enumerate(attached)}
         reach = dict(own)
         for node in reversed(self._graph.nodes) if own else ():
             if node.modes is not None and node.modes.grad:
@@ -148,6 +151,12 @@ class _Planner:
             group = groups.setdefault(node if is_observed else reach, len(groups)) if reach else None
             gradients.append(None if group is None else Gradient(group, is_observed and node in used))
         return tuple(gradients)
+
+
+def _may_get_gradient(node: Node, tracked: set[Node], memory: Memory) -> bool:
+    """A detached alias of a tensor leads no gradient to it, unless a write gives it a history of its own."""
+    is_detached = node.effects.detaches and node.meta is not None and not node.meta.requires_grad
+    return memory.root[node] in tracked and not (is_detached and node in memory.views)
 
 
 def _outline(nodes: list[Node], results: list[Node], inference: bool) -> tuple[list[Node], Graph]:

@@ -5,6 +5,7 @@
 
 from graphlift.rules import (  # noqa: F401
     devices,
+    differentiation,
     fields,
     functions,
     higher_order,
@@ -12,7 +13,9 @@ from graphlift.rules import (  # noqa: F401
     modes,
     modules,
     operations,
+    optimizers,
     overrides,
+    profiling,
     sizes,
     text,
     values,

@@ -173,7 +173,7 @@ class _Application:
         tracer.limit_to_process("it holds the backward of an autograd.Function")
         node: Node = self.recorder.add(apply, packer.values)
         node.effects = Effects(gives_history=True)
-        if self.has_history and self.recorder.compilations.abilities.rewrites_graphs:
+        if self.has_history:
             self._check_backward(node, templates, packer.values, outputs, dirty)
         return node
 
@@ -201,9 +201,10 @@ class _Application:
             metas = [each.meta if type(each) is Tensor else None for each in outputs]
             objection = rehearsal.objection(self.context.kind, self.needs_grad, templates, values, metas)
         if objection is not None:
-            node.effects = node.effects._replace(
-                eager=f"{self.cls.real.__name__} has a backward that {objection}"
+            why = self.recorder.backward_objections[node] = (
+                f"{self.cls.real.__name__} has a backward that {objection}"
             )
+            node.effects = node.effects._replace(eager=why)
 
 
 def _is_inexact(dtype: torch.dtype) -> bool:

@@ -18,12 +18,19 @@ from graphlift_variables import Call, Unsupported, Variable
 from graphlift_variables.extend import NONE, Rule, boolean, calling
 
 _DEPTH = 3
+_PLAIN = {*higher_order.PLAIN, torch.autograd.profiler.record_function.__init__.__code__}
 
 
 @RULES.call(torch.compiler.is_compiling)
 def _is_compiling(tracer: TorchTracer) -> Variable:
-    """A module's call asks only in order to skip the hooks that are to run after an exception."""
-    return boolean(tracer.frame.program.code is not names.module_call_with_hooks.__code__)
+    """A module's call asks in order to skip some hooks, and an optimizer in order to round otherwise."""
+    return boolean(
+        tracer.frame.program.code is not names.module_call_with_hooks.__code__ and not _in_optim(tracer)
+    )
+
+
+def _in_optim(tracer: TorchTracer) -> bool:
+    return str(tracer.frame.scope.real.get("__name__")).startswith(names.OPTIMIZERS)
 
 
 @RULES.call(torch.compiler.is_dynamo_compiling)
@@ -46,19 +53,6 @@ def _between_graphs(function: types.FunctionType, *, by_code: bool = True) -> Ru
     return rule
 
 
-def _differentiation(function: Any) -> None:
-    refuse, position = _between_graphs(function), function.__code__.co_varnames.index("inputs")
-
-    @RULES.call(function)
-    def rule(tracer: TorchTracer, /, *args: Variable, **kwargs: Variable) -> Any:
-        tracer.recorder.note_inspection(
-            args[position] if position < len(args) else kwargs.get("inputs", NONE)
-        )
-        return refuse(tracer)
-
-
-for _function in (torch.autograd.backward, torch.autograd.grad, torch.Tensor.backward):
-    _differentiation(_function)
 for _setup in (*names.BACKWARD_HOOK_SETUP, *names.DDP_RUNTIME):
     RULES.call(_setup)(_between_graphs(_setup))  # type: ignore[arg-type]
 
@@ -98,7 +92,7 @@ def _hint(tracer: TorchTracer, tensor: Variable, /, *args: Variable, **kwargs: V
 
 
 _MARKED: dict[Mark, Rule | None] = {
-    Mark.GRAPH_BREAK: request_break,
+    Mark.GRAPH_BREAK: lambda tracer, /, *args, **kwargs: NONE if _in_optim(tracer) else request_break(tracer),
     Mark.MODULE_CALL: calling(names.module_call),
     Mark.HINT: _hint,
     Mark.BOOKKEEPING: lambda tracer, /, *args: NONE,
@@ -113,11 +107,13 @@ def _find(function: Any) -> Rule | None:
     mark = markers.mark_of(function)
     if mark is None:
         home = str(function.__globals__.get("__name__"))
-        is_eager = home.startswith(names.EAGER_MODULES) and function.__code__ not in higher_order.PLAIN
+        is_eager = home.startswith(names.EAGER_MODULES) and function.__code__ not in _PLAIN
         return _between_graphs(function) if is_eager else None
     if mark in _MARKED:
         return _MARKED[mark]
     if mark is Mark.DISABLED:  # Torch disables some of its own, which no user can undo.
+        if str(function.__module__).startswith(names.OPTIMIZERS):
+            return calling(function.__wrapped__)  # type: ignore[attr-defined]
         is_torchs = str(function.__module__).startswith("torch.")
         return _between_graphs(function, by_code=False) if is_torchs else refuse_call
     if mark is Mark.CONSTANT_RESULT:

@@ -11,7 +11,7 @@ import torch
 from graphlift.compat import facts, names
 from graphlift.rules.dispatching import overridable
 from graphlift.rules.rulebook import RULES
-from graphlift.tracing import ranges, scalars
+from graphlift.tracing import counters, ranges, scalars
 from graphlift.tracing.breaks import TENSOR_DATA, TENSOR_KIND
 from graphlift.tracing.overrides import Overridden
 from graphlift.tracing.pending import Pending
@@ -51,7 +51,7 @@ def converted(tracer: TorchTracer, function: Any, tensor: Tensor) -> Outcome:
     """One of the `CONVERSIONS` of a tensor."""
     name = f"{function.__name__}() of a tensor"
     held, kind = _kind_of(tracer, tensor, name), CONVERSIONS[function]
-    if (number := scalars.known(tensor)) is not None:
+    if (number := scalars.known(tensor) or counters.value_of(tracer, tensor)) is not None:
         return Call(tracer.wrap(function), (number,))
     if function is bool and (known := ranges.known_truth(tensor)) is not None:
         return boolean(known)
@@ -67,7 +67,9 @@ def converted(tracer: TorchTracer, function: Any, tensor: Tensor) -> Outcome:
 
 def _item(tracer: TorchTracer, tensor: Tensor) -> Variable:
     kind = _kind_of(tracer, tensor, "item()")
-    return scalars.known(tensor) or tracer.recorder.numbers.read(
+    if (known := scalars.known(tensor) or counters.value_of(tracer, tensor)) is not None:
+        return known
+    return tracer.recorder.numbers.read(
         "item", "item()", [tensor], kind, can_fail=_may_have_several(tracer, tensor, "item()")
     )
 

@@ -16,7 +16,7 @@ from graphlift.compat import facts, markers, names
 from graphlift.rules import numbers, polyfills
 from graphlift.rules.dispatching import overridable
 from graphlift.rules.rulebook import RULES
-from graphlift.tracing import ranges, scalars
+from graphlift.tracing import counters, ranges, scalars
 from graphlift.tracing.breaks import ARGUMENT, DATA_SHAPE, OVERRIDE, TENSOR_DATA, TENSOR_KIND, TENSOR_STATE
 from graphlift.tracing.indexing import select_varying, with_ints
 from graphlift.tracing.overrides import Overridden
@@ -56,12 +56,15 @@ def record(
         if key is None and target is operator.getitem:
             return tensor
         args = (tensor, key or Constant(...), *args[2:])
+    increases = counters.increases(args, kwargs) if name in counters.ADDITIONS else {}
     try:
         result: Variable = tracer.recorder.call(target, name, args, kwargs)
     except Unsupported as refusal:
         if refusal.reason is not TENSOR_DATA and refusal.reason is not DATA_SHAPE:
             raise
         return _record_with_data(tracer, target, name, args, kwargs)
+    for counter, increase in increases.items():
+        counter.storage.increase = increase
     if type(result) is Tensor:
         if name in ranges.OPERATIONS and "out" not in kwargs:
             ranges.note(name, args, result)

@@ -66,5 +66,7 @@ def unless_overlapping(job: Job, run: Callable[..., Any], instead: Callable[...,
     """A compiler takes inputs to be apart, so a call whose written ones are not goes to `instead`."""
     if not job.recovery.written or sum(node.meta is not None for node in job.graph.inputs) < 2:
         return run
+    if job.recovery.needs_apart:  # Such a call never gets here.
+        return run
     overlap = Overlap(job, job.recovery.written)
     return lambda *inputs: instead(*inputs) if overlap(inputs) else run(*inputs)

@@ -38,8 +38,8 @@ class _Saved:
     generators: generators.States
 
 
-class _NeverStarted(Exception):
-    """Holds the error of a backend that gave nothing to run."""
+class NeverStarted(Exception):
+    """Holds the error of a backend that gave nothing to run, or nothing if the inputs are unfit."""
 
 
 class Runner:
@@ -59,15 +59,27 @@ class Runner:
         self._watched, self._is_blind = pick(counted), len(counted) < len(recovery.watched)
 
     def run_as_is(self) -> None:
-        self.run, self.is_compiled = to_fx(self.job.graph).forward, False
+        self.use(to_fx(self.job.graph).forward, is_compiled=False)
+
+    def use(self, run: Callable[..., Any], *, is_compiled: bool) -> None:
+        self.run, self.is_compiled = run, is_compiled
+        if self.job.recovery.needs_apart:
+            overlap = Overlap(self.job, self.job.recovery.written)
+
+            def if_apart(*inputs: Any) -> Any:
+                if overlap(inputs):
+                    raise NeverStarted
+                return run(*inputs)
+
+            self.run = if_apart
 
     def fail_with(self, error: Exception) -> None:
         """The backend could not compile the graph. It is blamed once the graph has run without it."""
 
         def run(*inputs: Any) -> Any:
-            raise _NeverStarted(error)
+            raise NeverStarted(error)
 
-        self.run, self.is_compiled = run, True
+        self.use(run, is_compiled=True)
 
     def save(self, inputs: Sequence[Any]) -> _Saved:
         saved, devices = _Saved(), self.job.recovery.random_devices
@@ -85,7 +97,9 @@ class Runner:
 
     def recover(self, failure: BaseException, inputs: Sequence[Any], saved: _Saved | None) -> Any:
         """The outputs, if it was the backend that failed; None if the segment is to run again natively."""
-        if type(failure) is _NeverStarted:
+        if type(failure) is NeverStarted:
+            if not failure.args:
+                return None
             failure = failure.args[0]
         elif not self._take_back(failure, inputs, saved):
             raise failure

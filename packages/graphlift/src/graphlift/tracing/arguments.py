@@ -78,15 +78,24 @@ class Arguments:
         ):
             return self.inputs.object_input(value.source, value.real)
         if value.kind is float and (type(value) is Number or type(value) is Pending):
-            if not self.takes_anything and not accepts_varying_float(target, position):
-                return self._convert(value)
-            node = (
-                self.inputs.pending(value) if isinstance(value, Pending) else self.inputs.float_input(value)
-            )
-            self.numbers[node] = 1.0
-            self.key.append(float)
-            return node
+            if (
+                self.takes_anything
+                or self.name in facts.FUSED_UPDATES
+                or accepts_varying_float(target, position)
+            ):
+                return self._float(value)
+        elif self.name.startswith("_foreach_") and type(value) in (List, Tuple):
+            items = [item.force() for item in exact_items(value) or ()]
+            if any(type(item) is Number for item in items) and accepts_varying_float(target, position):
+                self.key += (list, len(items))
+                return [self._top(target, position, item) for item in items]
         return self._convert(value)
+
+    def _float(self, value: Number | Pending) -> Node:
+        node = self.inputs.pending(value) if isinstance(value, Pending) else self.inputs.float_input(value)
+        self.numbers[node] = 1.0
+        self.key.append(float)
+        return node
 
     def _convert(self, value: Any) -> Any:
         kind = type(value)

@@ -20,3 +20,7 @@ NESTED_GRAPH = Reason(
 CUSTOM_FUNCTION = Reason(
     "autograd-function", "Keep only tensors and constants on ctx, and make backward depend on nothing else."
 )
+BACKWARD = Reason(
+    "backward",
+    "Make the forward pass in the same call with no break in between, and leave its leaves unhooked.",
+)

@@ -52,6 +52,8 @@ def _work_out(target: Any, arguments: Arguments, modes: Modes, shapes: Shapes | 
             signature = signature._replace(eager=f"{name} may reach outside its tensor")
         if name in facts.RECURRENT:
             signature = signature._replace(eager=f"{name} has a kernel of its own")
+        if name in facts.UPDATES or name == "_amp_update_scale_":
+            return signature._replace(eager=f"{name} has a kernel of its own")
         if shapes is not None or arguments.is_opaque:
             signature = trial.allowing_for_data(signature)
         if conduct.is_foreign or type(target) is Nested or not names.never_changes(target):

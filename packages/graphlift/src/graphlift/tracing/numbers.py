@@ -57,11 +57,19 @@ class Numbers:
         if can_fail:
             self._writes.before_failure(name)
         node = Node(target, tuple(map(self._inputs.operand, tensors)))
+        if target in ("item", "tolist") and tensors[0].meta.requires_grad and tensors[0].source is None:
+            node.args = (self._detached(tensors[0]),)
         for tensor in tensors:
             tensor.storage.was_read = True
         if not can_fail:
             self._readings[node] = tensors[0].storage, len(self._writes.storages)
         return self.add(node, kind, f"{name} gives Python numbers", can_fail=can_fail)
+
+    def _detached(self, tensor: Tensor) -> Node:
+        """A tensor that is only read needs no history outside the graph."""
+        node = Node("detach", (tensor.node,), meta=tensor.meta.needing_grad(False))
+        node.alias, node.effects = tensor.node, Effects(detaches=True)
+        return self._tracer.recorder.append(node)  # type: ignore[no-any-return]
 
     def read(
         self, target: Any, name: str, tensors: Sequence[Tensor], kind: type, *, can_fail: bool

@@ -41,6 +41,8 @@ class Pending(Variable):
         if expected is None and self.kind is bool and self.tracer.frame.scope.real is names.CONSTRAINTS:
             expected = True
         if expected is None:
+            expected = names.UNLIKELY_BRANCHES.get(self.tracer.frame.program.code)
+        if expected is None:
             raise Cut(*self.cause, born=self.born)
         try:
             self.tracer.recorder.numbers.check(self, expected)

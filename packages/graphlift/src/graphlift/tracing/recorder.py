@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
 import torch
@@ -65,6 +65,11 @@ class Recorder(GraphRecorder):
         self.assumptions: list[Assumption] = []
         self.data_aliases: dict[int, tuple[Tensor, Tensor]] = {}
         """By its id, each result of `.data`, with the tensor that it was read from."""
+        self.new_leaves: list[Tensor] = []
+        """The tensors that this trace has made to require a gradient."""
+        self.backward_objections: dict[Node, str] = {}
+        """For a node whose backward is the user's Python: why that cannot be a part of a graph."""
+        self.runs_once = False
         self.is_transformed = False
         """Whether this is inside a function that `vmap` or `grad` was given."""
         self._views: dict[object, list[Tensor]] = {}
@@ -76,6 +81,10 @@ class Recorder(GraphRecorder):
 
     def is_overridden(self, tensor: Tensor) -> bool:
         return self.overrides.apply_to((tensor,))
+
+    def grad_setter(self, tensor: Tensor) -> Callable[..., object]:
+        is_plain = not self.overrides.entry and tensor.kind not in self.overrides.kinds
+        return overrides.put_grad if is_plain else overrides.set_grad
 
     def number(self, term: Any) -> Variable:
         if type(term) is int:
@@ -139,6 +148,8 @@ class Recorder(GraphRecorder):
         if signature.eager:
             node.effects, node.must_run = node.effects._replace(eager=signature.eager), True
         made = self._variable(result, node, tensors)
+        if signature.makes_leaf and type(made) is Tensor:
+            self.new_leaves.append(made)
         if signature.has_new_sizes:
             self._data_shapes.bind(made, name, tensors)
         return made
@@ -239,7 +250,7 @@ class Recorder(GraphRecorder):
         makes_history = meta.requires_grad and self.modes.state.grad
         if makes_history:
             node.effects = node.effects._replace(writes_history=True)
-        storage.bounds = storage.number = None
+        storage.bounds = storage.number = storage.increase = None
         keeps_form = meta is before and not makes_history
         self.writes.note(tensor, self.inputs.owner_of(tensor), keeps_form=keeps_form, name=name)
         if meta is before:
@@ -345,15 +356,23 @@ class Recorder(GraphRecorder):
                 [*(node for node, _ in self.inputs.used.values()), *self.nodes]
             )
         origins, inputs, values = self.inputs.gather()
-        settings = (*self.modes.settings, *self.modes.flags_read.items())
+        settings = (*self.modes.settings, *self.modes.flags_read.items(), *self._built_in_flags(inputs))
         job = Job(
             Graph(inputs, self.nodes, outputs + unused, self.modes.entry, len(unused)),
             self.writes.recovery(origins),
             settings,
+            self.runs_once,
         )
         self.overrides.make_plain(origins, values)
         self.graph_call = TorchGraphCall(out.fresh_name("graph"), job, origins, self.compilations, values)
         return calling_lines(out, self.graph_call, results, rerun)
+
+    def _built_in_flags(self, inputs: Sequence[Node]) -> list[object]:
+        if not self.compilations.abilities.rewrites_graphs:
+            return []
+        has_cuda = any(each.meta and each.meta.device.type == "cuda" for each in (*inputs, *self.nodes))
+        flags = (*names.BUILT_IN_FLAGS, *(names.BUILT_IN_CUDA_FLAGS if has_cuda else ()))
+        return [self.modes.read(*flag) for flag in flags]
 
     def guards(self) -> Sequence[Guard]:
         conditions = self.inputs.symbolic.symbols.conditions() if self.inputs.symbolic else ()

@@ -20,7 +20,7 @@ GRAD = vars(names.TensorBase)["grad"]
 class Storage:
     """The memory behind some tensors."""
 
-    __slots__ = ("bounds", "has_restricted_view", "number", "owner", "was_read")
+    __slots__ = ("bounds", "has_restricted_view", "increase", "number", "owner", "was_read")
 
     def __init__(self, owner: Source | None = None) -> None:
         self.owner = owner
@@ -29,6 +29,8 @@ class Storage:
         """A closed range that all its values are known to lie in."""
         self.number: Variable | None = None
         """The one int or bool that it is known to hold."""
+        self.increase: int | None = 0
+        """What has been added to it, if that is all that has been written."""
         self.was_read = False
         self.has_restricted_view = False
         """Whether a view of it was made without grad mode, or together with others."""
@@ -41,6 +43,8 @@ class Recording(Protocol):
         """The metadata of an input, which this guards."""
 
     def is_overridden(self, tensor: Tensor) -> bool: ...
+
+    def grad_setter(self, tensor: Tensor) -> Callable[..., object]: ...
 
     def output(self, tensor: Tensor, out: Emitter) -> str:
         """The name of a new tensor, which becomes a result of the graph."""
@@ -95,7 +99,7 @@ class Tensor(Instance):
 
     def set_grad(self, grad: Variable) -> None:
         self.fields[GRAD] = grad
-        self.tracer.write(overrides.set_grad, self, grad)
+        self.tracer.write(self._recording.grad_setter(self), self, grad)
 
     def is_settable(self, descriptor: Any) -> bool:
         return descriptor is not GRAD

@@ -53,7 +53,7 @@ class Writes:
         """One for each write, in order."""
         self.inputs: dict[Source, _Written] = {}
         self.random_devices: set[torch.device] = set()
-        self.acts_outside = False
+        self.acts_outside = self.need_apart = False
         self._unprotected: dict[Source, _Written] = {}
         self._is_recoverable, self._must_recover = True, False
 
@@ -104,4 +104,4 @@ class Writes:
                 places[self.inputs[origin].protection if self._is_recoverable else "watched"].append(position)
         copied, rewritten, watched = map(tuple, places.values())
         devices = tuple(sorted(self.random_devices, key=str))
-        return Recovery(copied, rewritten, watched, devices, self._is_recoverable)
+        return Recovery(copied, rewritten, watched, devices, self._is_recoverable, self.need_apart)

@@ -47,7 +47,7 @@ class Interpreter:
         if type(target) is Nested and target.function is higher_order.checkpointed:
             return self._checkpointed(target.graphs[0], args[2:])
         arguments: list[tuple[int | str, Any]] = [*enumerate(node.args), *node.kwargs.items()]
-        if varying := tuple(key for key, each in arguments if type(each) is Input and each.target is float):
+        if varying := floats.places_of(arguments, lambda each: type(each) is Input and each.target is float):
             return floats.call_with_float_tensors(floats.name_of(target), varying, *args, **kwargs)
         return as_function(target)(*args, **kwargs)
 
