@@ -1,7 +1,7 @@
 """A just-in-time graph capturer for PyTorch."""
 
 from graphlift import rules
-from graphlift.api import compile, disable, mark_dynamic, reset
+from graphlift.api import compile, disable, mark_dynamic, reset, wait
 from graphlift.backends import lookup_backend, register_backend
 from graphlift.report import Report, explain
 from graphlift_interpreter import GraphBreakError, graph_break, is_compiling
@@ -19,4 +19,5 @@ __all__ = [
     "register_backend",
     "reset",
     "rules",
+    "wait",
 ]

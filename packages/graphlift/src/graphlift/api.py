@@ -21,7 +21,7 @@ from graphlift.backends.kernels import catalogue
 from graphlift.backends.protocols import Compiler
 from graphlift.backends.registry import compiler_for
 from graphlift.cache import store_for
-from graphlift.compat import markers
+from graphlift.compat import markers, switches
 from graphlift.domain import TorchDomain
 from graphlift_interpreter import Capturer
 from graphlift_interpreter import disable as disable_function
@@ -44,6 +44,7 @@ class Recipe:
     options: Mapping[str, Any] | None
     share_blocks: bool = True
     background: bool = False
+    recompile_limit: int | None = None
 
     @property
     def choices(self) -> Choices:
@@ -79,6 +80,9 @@ def compile(
     mode: str | None = ...,
     options: Mapping[str, Any] | None = ...,
     disable: bool = ...,
+    share_blocks: bool = ...,
+    background: bool = ...,
+    recompile_limit: int | None = ...,
 ) -> Target: ...
 
 
@@ -92,6 +96,9 @@ def compile(
     mode: str | None = ...,
     options: Mapping[str, Any] | None = ...,
     disable: bool = ...,
+    share_blocks: bool = ...,
+    background: bool = ...,
+    recompile_limit: int | None = ...,
 ) -> Callable[[Target], Target]: ...
 
 
@@ -104,6 +111,9 @@ def compile(
     mode: str | None = None,
     options: Mapping[str, Any] | None = None,
     disable: bool = False,
+    share_blocks: bool = True,
+    background: bool = False,
+    recompile_limit: int | None = None,
 ) -> Any:
     """A function, method or module whose tensor work runs as compiled graphs. Also a decorator.
 
@@ -115,13 +125,26 @@ def compile(
         mode: One of Inductor's presets, such as "max-autotune".
         options: Settings for the backend.
         disable: Return `target` as it is.
+        share_blocks: Compile a repeated block once, and share code with other compiled objects.
+        background: With Inductor, run eager kernels while another process compiles. See `wait`.
+        recompile_limit: The most variants that are captured at the entry, 16 by default. Later ones run eagerly.
     """
-    for name, value in (("fullgraph", fullgraph), ("disable", disable), ("dynamic", dynamic)):
+    flags = {
+        "fullgraph": fullgraph,
+        "disable": disable,
+        "share_blocks": share_blocks,
+        "background": background,
+    }
+    for name, value in (*flags.items(), ("dynamic", dynamic)):
         if not isinstance(value, bool) and not (name == "dynamic" and value is None):
             raise TypeError(f"{name} must be True or False, not {value!r}")
+    if recompile_limit is not None and (type(recompile_limit) is not int or recompile_limit < 0):
+        raise ValueError(f"recompile_limit must be None or an int that is 0 or more, not {recompile_limit!r}")
     compiler_for(backend, Choices(mode, options))
-    recipe = Recipe(backend, fullgraph, dynamic, mode, copy.copy(options))
-    apply = functools.partial(_apply, recipe, disable)
+    recipe = Recipe(
+        backend, fullgraph, dynamic, mode, copy.copy(options), share_blocks, background, recompile_limit
+    )
+    apply = functools.partial(_apply, recipe, disable or switches.is_turned_off())
     return apply if target is None else apply(target)
 
 
@@ -172,6 +195,12 @@ def reset() -> None:
     for cache in list(_caches):
         cache.clear()
         compilations_of(cache).clear()
+
+
+def wait(compiled: object) -> None:
+    """Block until all that `compiled` has captured so far runs compiled. It matters with `background=True`."""
+    for cache in caches_of(compiled):
+        compilations_of(cache).wait()
 
 
 def mark_dynamic(tensor: torch.Tensor, dim: int | list[int] | tuple[int, ...]) -> None:

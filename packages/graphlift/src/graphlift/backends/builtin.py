@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from torch import fx
 
 from graphlift.backends import whole_graphs
+from graphlift.backends.background import Background
 from graphlift.backends.kernels.catalogue import Shelf
 from graphlift.backends.kernels.compilers import EagerKernels, InductorKernels
 from graphlift.backends.offers import AS_IS, Offer
@@ -79,7 +80,10 @@ def _inductor_compiler(choices: Choices, shelf: Shelf | None) -> Compiler:
         or machine.freezes_by_variable()
     ):
         return PlainCompiler(functools.partial(_whole_with_inductor, choices=choices))
-    return Pipeline(InductorKernels(settings), shelf, shares_blocks=choices.shares_blocks)
+    kernels = InductorKernels(settings)
+    # A CUDA graph is recorded by the very object that compiled it.
+    kind = Background if choices.in_background and not kernels.records_launches else Pipeline
+    return kind(kernels, shelf, shares_blocks=choices.shares_blocks)
 
 
 def _whole_with_inductor(

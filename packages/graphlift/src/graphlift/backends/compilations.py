@@ -76,6 +76,12 @@ class Compilations:
         runs = itertools.count()
         return Variants(job, lambda inputs: self._compile(job, inputs) if next(runs) else None)
 
+    def wait(self) -> None:
+        with progress.shown("waiting for the compiler"):
+            for executable in self.executables:
+                if isinstance(executable, Variants):
+                    executable.wait()
+
     def _blame(self, error: Exception) -> None:
         if self._strict:
             raise error

@@ -46,6 +46,12 @@ class Variants:
                 return made.run(*inputs)
         return self._plain(*inputs)
 
+    def wait(self) -> None:
+        """Until nothing of it is being compiled elsewhere."""
+        for *_, executable in self._made:
+            if isinstance(executable, Variants):
+                executable.wait()
+
     def _hold(self, conditions: Sequence[Expression], inputs: Sequence[Any]) -> bool:
         try:
             return all(fold_expression(each, lambda node: inputs[self._places[node]]) for each in conditions)

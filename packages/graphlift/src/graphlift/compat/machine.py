@@ -1,11 +1,13 @@
 """All that is built into generated kernels besides their graph. Nothing here imports Inductor."""
 
+import contextlib
 import functools
+import importlib
 import os
 import platform
 import shutil
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -57,6 +59,14 @@ def changed_settings() -> dict[str, dict[str, Any]]:
         if kept := {key: value for key, value in entries.items() if not _is_harmless(key)}:
             changed[name] = kept
     return changed
+
+
+@contextlib.contextmanager
+def settings_applied(changed: dict[str, dict[str, Any]]) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        for name, entries in changed.items():
+            stack.enter_context(importlib.import_module(name).patch(entries))
+        yield
 
 
 def variables() -> list[tuple[str, str]]:

@@ -11,7 +11,7 @@ from graphlift.tracing.breaks import TORCH_RUNTIME
 from graphlift.tracing.recorder import TorchTracer
 from graphlift_effects import Emitter
 from graphlift_variables import Instance, Unsupported, Variable
-from graphlift_variables.extend import NONE, TRUE
+from graphlift_variables.extend import NONE
 
 _MARKS = Effects(eager="a range is being profiled")
 
@@ -59,7 +59,7 @@ def _enter(tracer: TorchTracer, manager: Variable, /) -> Variable:
 def _exit(tracer: TorchTracer, manager: Variable, /, *details: Variable) -> Variable:
     fields = manager.force().namespace()  # type: ignore[attr-defined]
     held = fields.get("record")
-    if fields.get("run_callbacks_on_exit").force() is not TRUE or held.is_singleton(None):
+    if not fields.get("run_callbacks_on_exit").is_singleton(True) or held.is_singleton(None):
         raise Unsupported(TORCH_RUNTIME, "a profiled range is left in another way")
     if type(held) is not _Range:
         tracer.write(profiler.close_range, held)

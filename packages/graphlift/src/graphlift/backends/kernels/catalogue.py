@@ -101,6 +101,18 @@ class Catalogue:
                 _log.debug("the stored code of a piece cannot be loaded: %r", error)
         return None
 
+    def is_shelved(self, wanted: Wanted) -> bool:
+        payloads = self.shelf.read(wanted.key) if self.shelf and wanted.is_storable else ()
+        for payload in payloads:
+            with contextlib.suppress(Exception):
+                built = pickle.loads(payload)
+                library = getattr(built.forward, "library", "")
+                if holds(built.wiring.conditions, wanted.order[1]) and (
+                    not library or self._stored_library(library)
+                ):
+                    return True
+        return False
+
     def missing(self, wanted: Sequence[Wanted]) -> list[Wanted]:
         distinct = {(each.key, *each.order[1]): each for each in wanted}
         return [each for each in distinct.values() if self.find(each) is None]
