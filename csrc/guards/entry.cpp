@@ -41,7 +41,7 @@ int clear_transfer(PyObject* self) {
 struct Entry {
   PyObject_HEAD
   vectorcallfunc vectorcall;
-  PyObject *function, *dispatcher, *proceed, *dict, *weak_references;
+  PyObject *function, *dispatcher, *proceed, *bypass, *dict, *weak_references;
 };
 
 Entry* as_entry(PyObject* self) { return reinterpret_cast<Entry*>(self); }
@@ -57,6 +57,10 @@ Ref enter(Entry& entry, Ref positional, Ref keywords) {
   PyTuple_SET_ITEM(values.get(), 1, positional.release());
   PyTuple_SET_ITEM(values.get(), 2, keywords.release());
   PyObject* argument = values.get();
+  if (entry.bypass && entry.bypass != Py_None && call_out(entry.bypass, &argument, 1).get() == Py_True) {
+    PyObject* const* parts = &PyTuple_GET_ITEM(argument, 0);
+    return Ref::checked(PyObject_Call(parts[0], parts[1], parts[2]));
+  }
   Ref result = call_out(required(entry.dispatcher, "dispatcher"), &argument, 1);
   if (!Py_IS_TYPE(result.get(), transfer_type)) return result;
   values = Ref();
@@ -110,14 +114,16 @@ int initialise_entry(PyObject* self, PyObject* arguments, PyObject* keywords) {
 
 int traverse_entry(PyObject* self, visitproc visit, void* arg) {
   Entry* entry = as_entry(self);
-  for (PyObject* object : {as_object(Py_TYPE(self)), entry->function, entry->dispatcher, entry->proceed, entry->dict})
+  for (PyObject* object : {as_object(Py_TYPE(self)), entry->function, entry->dispatcher, entry->proceed,
+                           entry->bypass, entry->dict})
     Py_VISIT(object);
   return 0;
 }
 
 int clear_entry(PyObject* self) {
   Entry* entry = as_entry(self);
-  for (PyObject** field : {&entry->function, &entry->dispatcher, &entry->proceed, &entry->dict}) Py_CLEAR(*field);
+  for (PyObject** field : {&entry->function, &entry->dispatcher, &entry->proceed, &entry->bypass, &entry->dict})
+    Py_CLEAR(*field);
   return 0;
 }
 
@@ -145,6 +151,7 @@ Ref make_entry_type() {
       {"function", T_OBJECT_EX, offsetof(Entry, function), 0, "The first of the values."},
       {"dispatcher", T_OBJECT_EX, offsetof(Entry, dispatcher), 0, "Called with (function, args, kwargs)."},
       {"proceed", T_OBJECT_EX, offsetof(Entry, proceed), 0, "Called with a result that is a Transfer."},
+      {"bypass", T_OBJECT, offsetof(Entry, bypass), 0, "Called first. If it gives True, so is the function itself."},
       {"__vectorcalloffset__", T_PYSSIZET, offsetof(Entry, vectorcall), READONLY, nullptr},
       {"__dictoffset__", T_PYSSIZET, offsetof(Entry, dict), READONLY, nullptr},
       {"__weaklistoffset__", T_PYSSIZET, offsetof(Entry, weak_references), READONLY, nullptr},

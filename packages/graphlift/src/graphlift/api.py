@@ -22,6 +22,7 @@ from graphlift.backends.protocols import Compiler
 from graphlift.backends.registry import compiler_for
 from graphlift.cache import store_for
 from graphlift.compat import markers, switches
+from graphlift.compat.gate import Gate
 from graphlift.domain import TorchDomain
 from graphlift_interpreter import Capturer
 from graphlift_interpreter import disable as disable_function
@@ -56,14 +57,15 @@ class Recipe:
     def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
         strict = os.environ.get("GRAPHLIFT_STRICT") == "1"
         compiler = compiler_for(self.backend, self.choices)
-        domain = TorchDomain(Compilations(compiler, strict=strict or self.fullgraph), self.dynamic)
+        compilations = Compilations(compiler, strict=strict or self.fullgraph)
+        domain = TorchDomain(compilations, self.dynamic, self.recompile_limit)
         store = store_for(domain.compilations, self.backend, self.mode, self.options)
         capturer = Capturer(
             domain, fullgraph=self.fullgraph, dynamic=self.dynamic, strict=strict, store=store
         )
         compiled: Any = capturer.compile(function)
         if compiled is not function:
-            compiled.__recipe__ = self
+            compiled.__recipe__, compiled.bypass = self, _gate.is_bypassed
             _caches.add(compiled.__graphlift__)
             for watch in watchers:
                 watch(compiled)
@@ -127,7 +129,7 @@ def compile(
         disable: Return `target` as it is.
         share_blocks: Compile a repeated block once, and share code with other compiled objects.
         background: With Inductor, run eager kernels while another process compiles. See `wait`.
-        recompile_limit: The most variants that are captured at the entry, 16 by default. Later ones run eagerly.
+        recompile_limit: The most variants of one graph that are captured. Later ones run eagerly.
     """
     flags = {
         "fullgraph": fullgraph,
@@ -197,14 +199,26 @@ def reset() -> None:
         compilations_of(cache).clear()
 
 
+_gate = Gate(reset)
+
+
 def wait(compiled: object) -> None:
-    """Block until all that `compiled` has captured so far runs compiled. It matters with `background=True`."""
+    """With `background=True`, block until all that `compiled` has captured so far runs compiled."""
     for cache in caches_of(compiled):
         compilations_of(cache).wait()
 
 
-def mark_dynamic(tensor: torch.Tensor, dim: int | list[int] | tuple[int, ...]) -> None:
-    """Make a dimension of `tensor` symbolic from the first capture that it is passed to."""
+def mark_dynamic(
+    tensor: torch.Tensor,
+    dim: int | list[int] | tuple[int, ...],
+    *,
+    min: int | None = None,
+    max: int | None = None,
+) -> None:
+    """Make a dimension of `tensor` symbolic from the first capture that it is passed to.
+
+    `min` and `max` say what its size can be. No code relies on them, so only the present size is checked.
+    """
     if not isinstance(tensor, torch.Tensor):
         raise TypeError(f"mark_dynamic needs a tensor, not {type(tensor).__name__}")
     for each in dim if isinstance(dim, (list, tuple)) else [dim]:
@@ -212,4 +226,6 @@ def mark_dynamic(tensor: torch.Tensor, dim: int | list[int] | tuple[int, ...]) -
             raise TypeError(f"a dimension must be an int, not {each!r}")
         if not -tensor.ndim <= each < tensor.ndim:
             raise IndexError(f"dimension {each} is out of range for a tensor of {tensor.ndim} dimensions")
+        if not (min or 0) <= tensor.shape[each] <= (tensor.shape[each] if max is None else max):
+            raise ValueError(f"dimension {each} has the size {tensor.shape[each]}, not from {min} to {max}")
         markers.mark_dynamic(tensor, each % tensor.ndim)

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import types
-from typing import cast
+from typing import Any, cast
 
 import torch
 
 from graphlift.backends.compilations import Compilations
-from graphlift.compat import tensor_access
+from graphlift.compat import switches, tensor_access
 from graphlift.rules.rulebook import RULES
 from graphlift.tracing.printing import snapshot
 from graphlift.tracing.recorder import Recorder
 from graphlift_interpreter import Domain
-from graphlift_interpreter.extend import FrameTracer
+from graphlift_interpreter.extend import Break, FrameTracer, Policy, Recompile
 from graphlift_variables import Tracer, Variable
 
 _SIGNS_OF_WORK = (torch.Tensor, torch.nn.Module)
@@ -24,13 +24,30 @@ class TorchDomain(Domain):
 
     rules = RULES
 
-    def __init__(self, compilations: Compilations, dynamic: bool | None) -> None:
+    def __init__(self, compilations: Compilations, dynamic: bool | None, limit: int | None = None) -> None:
         tensor_access.install()
-        self.compilations = compilations
+        self.compilations, self._limit = compilations, limit
         self.dynamic = dynamic if compilations.abilities.takes_symbolic_sizes else False
 
     def record(self, tracer: Tracer) -> Recorder:
         return Recorder(cast(FrameTracer, tracer), self.compilations, self.dynamic)
+
+    def policy(self) -> Policy:
+        return switches.policy(self._limit)
+
+    def refuses_break(self, tracer: Tracer) -> bool:
+        holder = switches.holder_of_break_switch()
+        traced: Any = holder and cast(FrameTracer, tracer).known.get(id(holder))
+        if traced and tracer.is_written(traced):
+            return bool(traced.get(switches.BREAKS_ARE_ERRORS).is_singleton(True))
+        return bool(holder and holder.get(switches.BREAKS_ARE_ERRORS))
+
+    def announce(self, event: Break | Recompile, name: str) -> None:
+        if isinstance(event, Break):
+            if log := switches.artifact_logger("graph_breaks"):
+                log.debug("Graph break in %s at %s", name, event)
+        elif log := switches.artifact_logger("recompiles"):
+            log.debug("Recompiling %s: %s", name, event.cause)
 
     def is_array(self, value: object) -> bool:
         return issubclass(type(value), torch.Tensor)

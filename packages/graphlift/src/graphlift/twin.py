@@ -12,7 +12,11 @@ import weakref
 from collections.abc import Callable
 from typing import Any, ClassVar, SupportsIndex, TypeVar, cast
 
+import torch
 from torch import nn
+
+from graphlift.compat import prefixes
+from graphlift.interception import Interception
 
 Function = Callable[..., Any]
 CompileFunction = Callable[[Function], Function]
@@ -42,6 +46,7 @@ def compiled_functions(twin: nn.Module) -> list[Function]:
     """The compiled functions of `twin` and of the submodules that it has handed out, its call first."""
     state = _state(twin)
     own = [state.call, *(compiled for _, compiled in state.forwards.values())]
+    own += state.interception.compiled_functions()
     return own + [function for child in state.children.values() for function in compiled_functions(child)]
 
 
@@ -59,11 +64,13 @@ class _State:
         self.module = module
         self.compile_function = compile_function
         self.call = compile_function(call_module)
+        self.captures = hasattr(self.call, "__graphlift__")
         if cache := getattr(self.call, "__graphlift__", None):
             cache.name = type(module).__qualname__
         self.forwards: dict[bool, tuple[Function, Function]] = {}
         self.methods: dict[Function, Function] = {}
         self.children: dict[int, nn.Module] = {}
+        self.interception = Interception(compile_function)
         self.forward()  # now, so that a traced `twin.forward` has only to look it up
 
     def forward(self) -> Function:
@@ -83,8 +90,17 @@ class _State:
         if function not in self.methods:
             from_torch = (function.__module__ or "").startswith("torch.")
             adapt = _run_on_module if from_torch and function.__name__ not in _YIELD_SELF else _run_on_twin
-            self.methods[function] = functools.wraps(function)(adapt(function))
+            self.methods[function] = functools.wraps(function)(adapt(prefixes.accepted_by(function)))
         return self.methods[function]
+
+    def fetched(self, value: Any) -> Any:
+        """What the twin gives for an attribute of its module that is no method of that."""
+        if isinstance(value, nn.Module):
+            if self.interception.is_listening():
+                self.interception.reach(value)
+        elif type(value) is types.MethodType and isinstance(value.__self__, nn.Module):
+            return _run_on_submodule(self.interception, value)
+        return value
 
     def hand_out(self, value: Any) -> Any:
         """A submodule that a method returns is fetched to be called, so it is compiled as well.
@@ -129,9 +145,22 @@ def _run_on_twin(function: Function) -> Function:
         if state.children:
             args = tuple(map(state.take_back, args))
             kwargs = {name: state.take_back(value) for name, value in kwargs.items()}
-        return state.hand_out(function(twin, *args, **kwargs))
+        if torch.compiler.is_compiling():
+            return state.hand_out(function(twin, *args, **kwargs))
+        return state.hand_out(state.interception.during(function, twin, *args, **kwargs))
 
     return method
+
+
+def _run_on_submodule(interception: Interception, method: types.MethodType) -> Function:
+    """A wrapper passes on the methods of the model inside it."""
+
+    def run(*args: Any, **kwargs: Any) -> Any:
+        if interception.is_listening():
+            interception.reach(cast(nn.Module, method.__self__))
+        return method(*args, **kwargs)
+
+    return functools.wraps(method)(lambda *args, **kwargs: interception.during(run, *args, **kwargs))
 
 
 class _Twin:
@@ -152,6 +181,10 @@ class _Twin:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         state = type(self)._twin_state
+        if state.captures and torch.compiler.is_dynamo_compiling():
+            return state.module(*args, **kwargs)
+        if state.interception.thread and state.interception.is_listening():
+            return state.interception.unheard(state.call, state.module, *args, **kwargs)
         return state.call(state.module, *args, **kwargs)
 
     def __getattribute__(self, name: str) -> Any:
@@ -163,12 +196,19 @@ class _Twin:
             return state.forward()
         if name in _OWN_ATTRIBUTES:
             return object.__getattribute__(self, name)
+        if name == prefixes.ORIGINAL:
+            return module
         value = getattr(module, name)
-        function = _function_bound_to(module, value)
-        return value if function is None else types.MethodType(state.method(function), self)
+        if function := _function_bound_to(module, value):
+            return types.MethodType(state.method(function), self)
+        return value if torch.compiler.is_compiling() else state.fetched(value)
 
     def __setattr__(self, name: str, value: Any) -> None:
         state = _state(self)
+        if name == prefixes.ORIGINAL:
+            if value is not state.module:
+                raise AttributeError("a compiled module cannot be given another original; compile that one")
+            return
         if function := _function_bound_to(self, value):
             adapted = function in state.methods.values()
             value = types.MethodType(vars(function)["__wrapped__"] if adapted else function, state.module)

@@ -47,6 +47,7 @@ class Entry:
     function: Any
     dispatcher: Callable[[Any], Any]
     proceed: Callable[[Transfer], Any]
+    bypass: Callable[[Any], bool] | None
     def __init__(
         self, function: Any, dispatcher: Callable[[Any], Any], proceed: Callable[[Transfer], Any]
     ) -> None: ...

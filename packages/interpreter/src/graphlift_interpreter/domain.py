@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from graphlift_effects import Emitter
 from graphlift_guards import Guard
+from graphlift_interpreter.diagnostics.events import Break, Recompile
 from graphlift_interpreter.rulebook import RULES
 from graphlift_variables import Rules, Tracer, Variable
 
@@ -50,6 +51,20 @@ class GraphRecorder(Recorder):
     """Set by `finish`, whose lines call it."""
 
 
+class Policy(NamedTuple):
+    """What the program has said about capture, at the moment when another segment is needed."""
+
+    captures: bool = True
+    """If not, the call runs natively."""
+    limit: int | None = None
+    """The most segments at any one point, in place of the usual limits."""
+    capture_error: type[Exception] | None = None
+    recompile_error: type[Exception] | None = None
+    limit_error: type[Exception] | None = None
+    """What to raise in place of any capture, of a recompile, and of giving up at the limit."""
+    refuses_breaks: bool = False
+
+
 class Domain:
     """Plain Python, with no arrays. A library subclasses this, and adds its rules to a copy of `rules`."""
 
@@ -58,6 +73,16 @@ class Domain:
     def record(self, tracer: Tracer) -> Recorder | None:
         """Called as each trace begins. Raising `Unsupported` runs the frame natively."""
         return None
+
+    def policy(self) -> Policy:
+        return Policy()
+
+    def refuses_break(self, tracer: Tracer) -> bool:
+        """Whether the traced code has asked for an error in place of a break here."""
+        return False
+
+    def announce(self, event: Break | Recompile, name: str) -> None:
+        """Called for each new break and recompile of the compiled function `name`."""
 
     def is_array(self, value: object) -> bool:
         return False

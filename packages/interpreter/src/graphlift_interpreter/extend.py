@@ -11,7 +11,7 @@ from graphlift_interpreter.diagnostics.locations import (
     users_line,
     with_caller,
 )
-from graphlift_interpreter.domain import GraphCall, GraphRecorder
+from graphlift_interpreter.domain import GraphCall, GraphRecorder, Policy
 from graphlift_interpreter.output.replay import Caller
 from graphlift_interpreter.rules.directives import call_outside_graph, refuse_call, request_break
 from graphlift_interpreter.runtime.dynamism import Expectations
@@ -43,6 +43,7 @@ __all__ = [
     "Layout",
     "Location",
     "Point",
+    "Policy",
     "Program",
     "Recompile",
     "Segment",

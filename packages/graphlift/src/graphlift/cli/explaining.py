@@ -21,7 +21,7 @@ _NONE_RAN = "Nothing to explain: no compiled function ran."
 
 
 def run(
-    script: Path,
+    script: Path | str,
     arguments: Sequence[str],
     html: Path | None,
     as_json: Path | None,
@@ -58,7 +58,9 @@ def run(
         data = {"reports": [report.to_dict() for report in reports], "check": verdict}
         as_json.write_text(json.dumps(data, indent=2) + "\n")
     if html:
-        html.write_text(page.render(script.name, list(called), verdict), encoding="utf-8", errors="replace")
+        html.write_text(
+            page.render(Path(script).name, list(called), verdict), encoding="utf-8", errors="replace"
+        )
     return status or int(checker is not None and checker.problem is not None)
 
 

@@ -24,12 +24,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return demo.run(options.backend)
     if options.command == "cache":
         return _cache(options.action)
+    try:
+        options.script = options.script if options.module else _script(options.script)
+    except argparse.ArgumentTypeError as error:
+        parser.error(f"argument script: {error}")
     if words[-len(options.arguments) - 1] == "--":  # argparse drops one that follows the script.
         options.arguments.insert(0, "--")
     if options.verbose:
         _log_to_terminal(logging.INFO if options.verbose == 1 else logging.DEBUG)
     if options.command == "run":
-        return scripts.run(options.script, options.arguments)
+        return scripts.run(options.script, options.arguments, background=options.background)
     if options.tolerance is not None and not options.check:
         parser.error("--tolerance needs --check")
     if options.check and not hasattr(os, "fork"):
@@ -57,6 +61,7 @@ def _parser() -> argparse.ArgumentParser:
     # With abbreviations, argparse would refuse an option of the script's that begins like two of ours.
     scripted = functools.partial(commands.add_parser, allow_abbrev=False)
     running = scripted("run", help="run a script with torch.compile routed to graphlift")
+    running.add_argument("--background", action="store_true", help="run eager kernels while compiling")
     explain = scripted("explain", help="run a script likewise, then list its breaks and recompiles")
     explain.add_argument("--html", metavar="FILE", type=_output, help="write the full report as one page")
     explain.add_argument("--json", metavar="FILE", type=_output, help="write the report as JSON")
@@ -66,7 +71,8 @@ def _parser() -> argparse.ArgumentParser:
         command.add_argument(
             "-v", "--verbose", action="count", help="log breaks and recompiles; twice, generated code too"
         )
-        command.add_argument("script", type=_script, help="a Python file")
+        command.add_argument("-m", dest="module", action="store_true", help="the script is a module's name")
+        command.add_argument("script", help="a Python file")
         rest = command.add_argument("arguments", nargs=argparse.REMAINDER, help="passed on to the script")
         rest.required = False
     stored = commands.add_parser("cache", help="describe the disk cache, or clear it")

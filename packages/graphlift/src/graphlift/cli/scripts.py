@@ -16,41 +16,44 @@ import torch
 from graphlift import api
 from graphlift.compat import names
 
-_ONLY_FOR_DYNAMO = ("name", "recompile_limit", "isolate_recompiles", "shapes_spec")
+_ONLY_FOR_DYNAMO = ("name", "isolate_recompiles", "shapes_spec")
 _kept: list[object] = []
 """What the script left behind, alive until exit as it would be under Python."""
 
 
-def run(script: Path, arguments: Sequence[str]) -> int:
-    """The script's exit status."""
-    with _routed(), _started_as(script, arguments):
+def run(script: Path | str, arguments: Sequence[str], *, background: bool = False) -> int:
+    """The exit status of a file, or of the module that a string names."""
+    with _routed({"background": background}), _started_as(script, arguments):
         try:
-            _kept.append(runpy.run_path(str(script), run_name="__main__"))
+            if isinstance(script, Path):
+                _kept.append(runpy.run_path(str(script), run_name="__main__"))
+            else:
+                _kept.append(runpy.run_module(script, run_name="__main__", alter_sys=True))
         except BaseException as error:
             _kept.append(error)
             return _status(error, script)
     return 0
 
 
-def _status(error: BaseException, script: Path) -> int:
+def _status(error: BaseException, script: Path | str) -> int:
     if isinstance(error, SystemExit):
         if error.code is None or isinstance(error.code, int):
             return error.code or 0
         print(error.code, file=sys.stderr)
         return 1
     entry = error.__traceback__
-    while entry is not None and entry.tb_frame.f_code.co_filename != str(script):
+    while entry is not None and entry.tb_frame.f_globals.get("__name__") in (__name__, "runpy"):
         entry = entry.tb_next
     sys.excepthook(type(error), error.with_traceback(entry), entry)
     return 130 if isinstance(error, KeyboardInterrupt) else 1
 
 
 @contextlib.contextmanager
-def _started_as(script: Path, arguments: Sequence[str]) -> Iterator[None]:
+def _started_as(script: Path | str, arguments: Sequence[str]) -> Iterator[None]:
     before = sys.argv, sys.path[:]
     sys.argv = [str(script), *arguments]
     if not sys.flags.safe_path:
-        sys.path[0] = str(script.resolve().parent)
+        sys.path[0] = str(script.resolve().parent if isinstance(script, Path) else Path.cwd())
     try:
         yield
     finally:
@@ -58,16 +61,16 @@ def _started_as(script: Path, arguments: Sequence[str]) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _routed() -> Iterator[None]:
+def _routed(defaults: dict[str, Any]) -> Iterator[None]:
     stock, in_place = torch.compile, torch.nn.Module.compile
 
     def compile(model: Any = None, **options: Any) -> Any:
         # Torch's own uses, as in `flex_attention`, depend on its own front end.
         is_torchs = sys._getframe(1).f_globals.get("__name__", "").startswith("torch.")
-        return stock(model, **options) if is_torchs else _compile(model, options)
+        return stock(model, **options) if is_torchs else _compile(model, defaults | options)
 
     def compile_module(self: torch.nn.Module, **options: Any) -> None:
-        compiled = _compile(types.MethodType(names.module_call_with_hooks, self), options)
+        compiled = _compile(types.MethodType(names.module_call_with_hooks, self), defaults | options)
         if hasattr(compiled, "__graphlift__"):
             compiled.__graphlift__.name = type(self).__qualname__
         setattr(self, names.COMPILED_CALL, compiled)

@@ -8,6 +8,7 @@ import torch
 from torch import fx
 from torch._functorch import eager_transforms, vmap
 from torch._higher_order_ops.cond import cond_fake_tensor_mode, cond_op
+from torch._higher_order_ops.invoke_subgraph import invoke_subgraph_placeholder, mark_compile_region
 from torch._higher_order_ops.wrap import tag_activation_checkpoint
 from torch._subclasses.fake_tensor import is_fake
 from torch.utils.checkpoint import checkpoint
@@ -21,13 +22,23 @@ Tensors = tuple[torch.Tensor, ...]
 VMAP, GRAD_AND_VALUE, GRAD = vmap.vmap_impl, eager_transforms.grad_and_value_impl, eager_transforms.grad_impl
 """What the functions that `torch.func` returns call."""
 _MAKERS = (torch.func.vmap, torch.func.grad, torch.func.grad_and_value)
+_REGIONS = (mark_compile_region, invoke_subgraph_placeholder)
+"""`nested_compile_region`. Repeated blocks are found without it."""
+
+
+def _codes_in(code: types.CodeType) -> list[types.CodeType]:
+    return [
+        code,
+        *(each for part in code.co_consts if type(part) is types.CodeType for each in _codes_in(part)),
+    ]
+
+
 PLAIN = {
     code
-    for function in (*_MAKERS, vmap._check_randomness_arg)
-    for code in (function.__code__, *function.__code__.co_consts)
-    if type(code) is types.CodeType
+    for function in (*_MAKERS, vmap._check_randomness_arg, *_REGIONS)
+    for code in _codes_in(function.__code__)
 }
-"""The code that leads to the three above, and does nothing else."""
+"""The code that only leads to the three above, or to a function that it was given."""
 
 
 def checkpointed(body: fx.GraphModule, given: int, keeps_draws: bool, *inputs: Any) -> Any:

@@ -137,7 +137,7 @@ def build_library(source: Path, *, precompiles: bool) -> Path:
         "include_pytorch": False,
         "shared": True,
     }
-    options = cpp_builder.CppTorchDeviceOptions(**command, extra_flags=("-w", "-s"))
+    options = cpp_builder.CppTorchDeviceOptions(**command, extra_flags=("-w", "-Wno-all", "-g0", "-s"))
     if precompiles and config.cpp_cache_precompile_headers:
         line = cpp_builder.CppBuilder(
             "o", "i", cpp_builder.CppTorchDeviceOptions(**command)

@@ -8,11 +8,15 @@ from typing import Any
 
 import torch
 
+from graphlift_sources.extend import facts_of
+
 _LAZILY_DISABLED = torch._disable_dynamo(lambda: None).__code__  # type: ignore[attr-defined]
 _DYNAMIC = "_dynamo_dynamic_indices"
 _MAYBE_DYNAMIC = "_dynamo_weak_dynamic_indices"
 _PROPAGATED = "_dynamo_propagated_dynamic_indices"
+_UNBACKED = ("_dynamo_unbacked_indices", "_dynamo_strict_unbacked_indices")
 _STATIC = "_dynamo_static_indices"
+STATIC_ADDRESS = "_dynamo_static_input_type"
 
 
 class Mark(enum.Enum):
@@ -37,8 +41,14 @@ _BY_NAME = {
     "GenerationTracker.tag": Mark.BOOKKEEPING,
     "install_generation_tagging_init.<locals>.patched_init": Mark.PLAIN,
     "OptimizedModule.__call__": Mark.MODULE_CALL,
-    **dict.fromkeys(("maybe_mark_dynamic", "mark_static", "mark_static_address"), Mark.HINT),
-    **dict.fromkeys(("is_compiling", "wrap_inline.<locals>.inner"), Mark.PLAIN),
+    **dict.fromkeys(("maybe_mark_dynamic", "mark_static", "mark_dynamic", "mark_unbacked"), Mark.HINT),
+    **dict.fromkeys(("is_compiling", "wrap_inline.<locals>.inner", "mark_static_address"), Mark.PLAIN),
+    **{f"{verb}error_on_graph_break": Mark.PLAIN for verb in ("", "_get_", "_set_")},
+    **{
+        f"ErrorOnGraphBreakDecoratorContextManager.__{name}__": Mark.PLAIN
+        for name in ("init", "enter", "exit")
+    },
+    **{f"wrap_dunder_call_ctx_manager{inner}": Mark.PLAIN for inner in ("", ".<locals>.inner")},
     **{f"OptimizedModule.{name}": Mark.PLAIN for name in ("__getattr__", "__len__", "training")},
 }
 
@@ -84,7 +94,15 @@ def without_marks(graph: Callable[..., Any]) -> Callable[..., Any]:
 def marked_dims(tensor: Any) -> tuple[set[int], set[int]]:
     """The dimensions that are marked dynamic, and those marked static."""
     marks = object.__getattribute__(tensor, "__dict__")
-    return {*marks.get(_DYNAMIC, ()), *marks.get(_MAYBE_DYNAMIC, ())}, set(marks.get(_STATIC, ()))
+    if not marks:
+        return set(), set()
+    dynamic = {dim for name in (_DYNAMIC, _MAYBE_DYNAMIC, *_UNBACKED) for dim in marks.get(name, ())}
+    rank = len(facts_of(tensor).sizes) or 1
+    return {dim % rank for dim in dynamic}, {dim % rank for dim in marks.get(_STATIC, ())}
+
+
+def has_static_address(tensor: Any) -> bool:
+    return STATIC_ADDRESS in object.__getattribute__(tensor, "__dict__")
 
 
 def is_allowed_in_graph(function: types.FunctionType) -> bool:

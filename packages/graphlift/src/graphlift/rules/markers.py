@@ -9,6 +9,7 @@ import torch
 
 from graphlift.compat import higher_order, markers, names
 from graphlift.compat.markers import Mark
+from graphlift.ir.graph import Effects
 from graphlift.rules import polyfills
 from graphlift.rules.rulebook import RULES
 from graphlift.tracing.breaks import TORCH_RUNTIME
@@ -38,6 +39,13 @@ def _is_dynamo_compiling(tracer: TorchTracer) -> Variable:
     """Where torch itself asks, it goes on to hand Dynamo things that nothing else can run."""
     caller = tracer.user_frames()[-1:]
     return boolean(not any(str(each.scope.real.get("__name__")).startswith("torch.") for each in caller))
+
+
+@RULES.call(torch.compiler.cudagraph_mark_step_begin)
+def _begin_step(tracer: TorchTracer) -> Variable:
+    node = tracer.recorder.add(torch.compiler.cudagraph_mark_step_begin, ())
+    node.effects, node.must_run = Effects(eager="a step of CUDA graphs begins"), True
+    return NONE
 
 
 RULES.trace_as(names.ASSERT_WITH, polyfills.check_with)

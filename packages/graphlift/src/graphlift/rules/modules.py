@@ -7,6 +7,8 @@ from typing import Any
 import torch
 
 from graphlift.compat import names
+from graphlift.interception import Hook
+from graphlift.rules import polyfills
 from graphlift.rules.rulebook import RULES
 from graphlift.tracing.recorder import TorchTracer
 from graphlift_variables import Call, Constant, Instance, Variable
@@ -45,7 +47,7 @@ def _call(tracer: TorchTracer, module: Variable, /, *args: Variable, **kwargs: V
     if not isinstance(module, Instance) or not _is_ordinary(tracer, module):
         return None
     compiled = find_attribute(tracer, module, names.COMPILED_CALL)
-    if not isinstance(compiled, Variable) or not compiled.is_singleton(None):
+    if not isinstance(compiled, Variable) or not (compiled.is_singleton(None) or compiled.kind is Hook):
         return None
     inner = find_attribute(tracer, module, names.module_call_with_hooks.__name__)
     if type(inner) is not Method or getattr(inner.function, "real", None) is not names.module_call_with_hooks:
@@ -58,6 +60,11 @@ def _call(tracer: TorchTracer, module: Variable, /, *args: Variable, **kwargs: V
             return None
     forward = find_attribute(tracer, module, "forward")
     return Call(forward, args, kwargs) if isinstance(forward, Variable) else None
+
+
+@RULES.call(Hook.__call__)
+def _through_hook(tracer: TorchTracer, hook: Variable, /, *args: Variable, **kwargs: Variable) -> Call:
+    return Call(tracer.wrap(polyfills.call_hooked), (hook, *args), kwargs)
 
 
 @RULES.call(names.LAZY_PROPERTY_OF_CLASS)

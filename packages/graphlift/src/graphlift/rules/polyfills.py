@@ -152,3 +152,7 @@ def exit_device(device: Any, *details: Any) -> None:
 
 def of_float(function: Any, value: Any) -> Any:
     return function(float(value))
+
+
+def call_hooked(hook: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return hook.module._call_impl(*args, **kwargs)

@@ -160,6 +160,7 @@ class Inputs:
         name = source.label or (source.operand if type(source.operand) is str else source.name)
         node = Input(torch.Tensor, (_WORD.findall(name) or ["tensor"])[-1] + "_", tensor.meta)
         node.is_weight = issubclass(tensor.kind, torch.nn.Parameter) or _is_buffer(source)
+        node.is_weight |= markers.has_static_address(tensor.real)
         self.used[source] = node, tensor
         return node
 

@@ -127,7 +127,8 @@ class Capture:
             return
         self.cause = Unsupported(cause.reason, cause.detail)
         report = Break(cause.reason, cause.detail, tracer.locations())
-        if self.request.refuses_breaks and cause.reason is not RAISES:
+        request = self.request
+        if cause.reason is not RAISES and (request.refuses_breaks or request.domain.refuses_break(tracer)):
             raise GraphBreakError(report) from None
         self.report = None if cause.reason is NEXT_ITERATION else report
         if cause.reason in CONDITIONAL or not tracer.steps:

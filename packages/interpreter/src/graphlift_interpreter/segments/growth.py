@@ -13,6 +13,7 @@ from typing import Any
 
 from graphlift_interpreter.diagnostics.events import GraphBreakError, Recompile
 from graphlift_interpreter.diagnostics.locations import with_caller
+from graphlift_interpreter.domain import Policy
 from graphlift_interpreter.output import installed_receivers
 from graphlift_interpreter.runtime.frame_state import ENTRY
 from graphlift_interpreter.runtime.points import ENTRY_LIMIT, RESUME_LIMIT, TRACING, Point
@@ -35,6 +36,10 @@ Found = tuple[Any, tuple[Any, ...]]
 """The function of a segment, and what to call it with."""
 
 
+class _Forbidden(Exception):
+    """Holds an error that the program has asked for, as opposed to a fault of ours."""
+
+
 class Tracing:
     """The `Growth` of every point."""
 
@@ -45,6 +50,8 @@ class Tracing:
                 found = point.matching(values) or _grow(point, values)
         except RecursionError:
             found = None
+        except _Forbidden as forbidden:
+            raise forbidden.args[0] from None
         except GraphBreakError as error:
             raise error.with_traceback(None) from None  # Its text has the place, and our frames add nothing.
         except Exception as error:
@@ -99,13 +106,17 @@ def _request(point: Point, values: Sequence[object]) -> Request:
 
 
 def _grow(point: Point, values: Any) -> Found | None:
+    policy = point.cache.settings.domain.policy()
+    if not policy.captures:
+        return None
     with TRACING:
         started = time.perf_counter()
         why = why_missed(point.dispatcher.checks, point.layout, values) if point.segments else None
         point.drop_dead_segments()
-        if why and _is_full(point, why):
+        _require_allowed(point, why, policy)
+        if _is_full(point, why, policy):
             return None
-        segment, is_loaded = _load_or_trace(point, values)
+        segment, is_loaded = _load_or_trace(point, values, policy)
     segment.bind_graph(values)
     with TRACING:
         segment.seconds = time.perf_counter() - started
@@ -117,26 +128,38 @@ def _grow(point: Point, values: Any) -> Found | None:
     return None if reads is None else (function, reads)
 
 
-def _is_full(point: Point, why: Miss) -> bool:
+def _require_allowed(point: Point, why: Miss | None, policy: Policy) -> None:
+    is_recompile = why is not None and not why.is_new_path
+    if error := policy.capture_error or (policy.recompile_error if is_recompile else None):
+        need = f"recompiled, because {why.change}" if why else "captured"
+        raise _Forbidden(error(f"{point.cache.name} has to be {need}, and the program forbids that"))
+
+
+def _is_full(point: Point, why: Miss | None, policy: Policy) -> bool:
     cache, count = point.cache, len(point.segments)
-    if count < (ENTRY_LIMIT if point.layout is ENTRY else RESUME_LIMIT):
+    usual = ENTRY_LIMIT if point.layout is ENTRY else RESUME_LIMIT
+    if count < (usual if policy.limit is None else policy.limit):
         return False
-    message = f"{count} variants were captured and another is needed, because {why.change}"
+    message = f"{count} variants were captured and another is needed"
+    message += f", because {why.change}" if why else ""
+    if policy.limit_error:
+        raise _Forbidden(policy.limit_error(f"{cache.name}: {message}"))
     if cache.settings.fullgraph:
         raise GraphBreakError(f"{cache.name}: {message}")
     cache.warn_once("limit", f"{message}. New variants run eagerly.")
-    point.give_up()
+    if policy.limit is None:  # The program may raise a limit of its own again.
+        point.give_up()
     return True
 
 
-def _load_or_trace(point: Point, values: Any) -> tuple[Segment, bool]:
+def _load_or_trace(point: Point, values: Any, policy: Policy) -> tuple[Segment, bool]:
     settings = point.cache.settings
     if settings.dynamic is not False or point.layout is not ENTRY:
         for earlier in point.segments[-_RECENT:]:
             point.expectations.learn(earlier.check.guards, values)
     if point.layout is ENTRY:
         point.cache.receivers = installed_receivers()
-    if settings.store and (loaded := settings.store.load(point, values)):
+    if settings.store and not policy.refuses_breaks and (loaded := settings.store.load(point, values)):
         return loaded, True
     segment = _trace(point, values)
     if segment.check(values) is None:  # Asking an abstract class a question can fill in its caches.
@@ -168,5 +191,7 @@ def _note(point: Point, segment: Segment, why: Miss | None) -> None:
         stack, call = with_caller(point.locations()), cache.calls() + (point.layout is ENTRY)
         history.recompiles.append(Recompile(why.reason, why.change, stack, segment.seconds, call))
         _log.info("%s is recompiled: %s [%s]", cache.name, why.change, why.reason.code)
+        cache.settings.domain.announce(history.recompiles[-1], cache.name)
     if segment.cause is not None and (new := history.note(segment.cause)):
         _log.info("graph break at %s", new)
+        cache.settings.domain.announce(new, cache.name)

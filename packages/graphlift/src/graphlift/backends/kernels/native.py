@@ -20,27 +20,32 @@ _INCLUDE = re.compile(r"^[ \t]*#include.*$", re.MULTILINE)
 _PRELUDE = """
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
+#include <stdexcept>
 #include <utility>
 
 namespace graphlift {
 void* (*data_pointer)(PyObject*);
 
+template <typename T> T checked(T number) {
+  if (number == -1 && PyErr_Occurred()) throw std::invalid_argument("a kernel is given no number");
+  return number;
+}
+
 template <typename T> T argument(PyObject* value) {
   if constexpr (std::is_pointer_v<T>) {
     return static_cast<T>(data_pointer(value));
   } else if constexpr (std::is_floating_point_v<T>) {
-    return static_cast<T>(PyFloat_AsDouble(value));
+    return static_cast<T>(checked(PyFloat_AsDouble(value)));
   } else {
-    return static_cast<T>(PyLong_AsLongLong(value));
+    return static_cast<T>(checked(PyLong_AsLongLong(value)));
   }
 }
 
+// A tuple of the arguments would take minutes to compile where there are hundreds.
 template <typename... T, size_t... I>
 PyObject* invoke(void (*kernel)(T...), PyObject* const* values, std::index_sequence<I...>) {
   try {
-    std::tuple<T...> arguments{argument<T>(values[I])...};
-    if (PyErr_Occurred()) return nullptr;
-    kernel(std::get<I>(arguments)...);
+    kernel(argument<T>(values[I])...);
   } catch (const std::exception& error) {
     PyErr_SetString(PyExc_RuntimeError, error.what());
     return nullptr;

@@ -1,0 +1,84 @@
+"""Decides on each call whether a compiled object is simply the plain one, as it is under Dynamo.
+
+One native check stands for "nothing has changed". Python runs only when that fails.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from graphlift_guards import Absent, Check, Dispatcher, Equals, Guard, Is
+from graphlift_sources import Constant, Global, Probe
+
+_frames: Any = torch._C._dynamo.eval_frame  # type: ignore[attr-defined]
+_dynamos_hook = _frames.get_eval_frame_callback
+_STANCES, _TREES = "torch._dynamo.eval_frame", "torch._inductor.cudagraph_trees"
+
+
+def hide_from_dynamo(function: Callable[..., Any]) -> None:
+    """Dynamo leaves the frames of `function` alone, though not those that it calls."""
+    actions = _frames._FrameAction
+    _frames.set_code_exec_strategy(
+        function.__code__, _frames._FrameExecStrategy(actions.SKIP, actions.DEFAULT)
+    )
+
+
+class Gate:
+    """`reset` is called at the first call after `torch.compiler.reset`."""
+
+    def __init__(self, reset: Callable[[], None]) -> None:
+        self._reset, self._epoch = reset, None
+        self.is_bypassed = Dispatcher(self._look)
+
+    def _look(self, values: object) -> bool:
+        if _dynamos_hook() is not None:
+            return True
+        modules = Constant(sys.modules)
+        guards: list[Guard] = [Is(Probe(_dynamos_hook), None)]
+        passed: Callable[[], bool] = bool
+        stances = getattr(sys.modules.get(_STANCES), "__dict__", {})
+        if "_stance" in stances:
+            if stances["_stance"].stance == "force_eager":
+                return True
+            guards.append(Equals(Global(stances, "_stance").attribute("stance"), stances["_stance"].stance))
+            guards.append(self._same_epoch())
+        else:
+            guards.append(Absent(modules.entry(_STANCES)))
+        if _TREES in sys.modules:
+            passed = _begin_generation
+        else:
+            guards.append(Absent(modules.entry(_TREES)))
+        self.is_bypassed.clear()
+        self.is_bypassed.add(Check(guards), passed)
+        return passed()
+
+    def _same_epoch(self) -> Guard:
+        """A reset replaces a table of Dynamo's."""
+        epoch = _tracker().dynamic_classes
+        was_reset = _was_ever_reset() if self._epoch is None else epoch is not self._epoch
+        self._epoch = epoch
+        if was_reset:
+            self._reset()
+        return Is(Constant(_tracker()).class_entry("dynamic_classes"), epoch)
+
+
+def _tracker() -> Any:
+    return sys.modules["torch._dynamo.mutation_guard"].GenerationTracker
+
+
+def _was_ever_reset() -> bool:
+    table = getattr(sys.modules.get("torch._higher_order_ops.triton_kernel_wrap"), "kernel_side_table", None)
+    return "id_to_kernel" in getattr(table, "__dict__", ())
+
+
+def _begin_generation() -> bool:
+    """CUDA graphs are replayed only once this count says that another call has begun."""
+    _tracker().generation += 1
+    return False
+
+
+hide_from_dynamo(Gate._look)
