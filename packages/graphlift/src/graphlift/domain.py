@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import types
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, cast
 
 import torch
@@ -31,6 +32,15 @@ class TorchDomain(Domain):
 
     def record(self, tracer: Tracer) -> Recorder:
         return Recorder(cast(FrameTracer, tracer), self.compilations, self.dynamic)
+
+    def running_early(self, tracer: Tracer, trial: Tracer) -> AbstractContextManager[object] | None:
+        ours, its = tracer.recorder, trial.recorder
+        if its is None or not its.size:
+            return nullcontext()
+        is_apart = not its.writes.inputs and not (its.inputs.used and ours.writes.inputs)
+        is_quiet = not (its.writes.random_devices or its.writes.acts_outside or its.inputs.objects)
+        is_plain = not (ours.overrides.stack or ours.overrides.entry or ours.overrides.disablers)
+        return ours.modes.state.applied() if is_apart and is_quiet and is_plain else None
 
     def policy(self) -> Policy:
         return switches.policy(self._limit)

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from graphlift_guards import Entry
+from graphlift_interpreter import caching  # noqa: F401  (its rules)
 from graphlift_interpreter.bytecode import SUPPORTED
 from graphlift_interpreter.diagnostics.events import History
 from graphlift_interpreter.domain import Domain

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple, Protocol
 
 from graphlift_effects import Emitter
@@ -73,6 +74,13 @@ class Domain:
     def record(self, tracer: Tracer) -> Recorder | None:
         """Called as each trace begins. Raising `Unsupported` runs the frame natively."""
         return None
+
+    def running_early(self, tracer: Tracer, trial: Tracer) -> AbstractContextManager[object] | None:
+        """The context for really making, while `tracer` traces, the call that `trial` has just traced.
+
+        None if its array operations could tell that those of `tracer` have not run yet.
+        """
+        return None if trial.recorder and trial.recorder.size else nullcontext()
 
     def policy(self) -> Policy:
         return Policy()

@@ -21,7 +21,7 @@ READ_DATA = _named(
     __complex__ __array__ __repr__ __format__ __contains__ __dlpack__ __deepcopy__ __reduce_ex__"""
 )
 USE_STATE = _named(
-    """backward register_post_accumulate_grad_hook detach_ set_ resize_ resize_as_ as_strided_ share_memory_
+    """backward register_post_accumulate_grad_hook detach_ set_ as_strided_ share_memory_
     is_shared storage untyped_storage data_ptr storage_offset is_set_to pin_memory is_pinned record_stream
     from_numpy frombuffer from_file from_dlpack rename_ _is_view"""
 )
@@ -49,6 +49,7 @@ COUNT_MASK = _named("getitem __getitem__ nonzero argwhere where")
 DEPEND_ON_STRIDES = _named("contiguous to ravel flatten")
 """Whether these copy depends on strides, which a backend may choose otherwise."""
 REACH_OUTSIDE = _named("as_strided as_strided_copy as_strided_scatter")
+RESIZE = _named("resize_ resize_as_")
 RECURRENT = _named("lstm gru rnn_tanh rnn_relu")
 OVERWRITE = _named("copy_ setitem __setitem__ index_copy_ fill_ zero_ masked_fill_ index_fill_")
 """In-place operations that do not read what they replace."""

@@ -24,6 +24,9 @@ class Recovery(NamedTuple):
     needs_apart: bool = False
     """Whether the trace is right only if no written input shares memory with another input."""
 
+    generators: tuple[int, ...] = ()
+    """The inputs that are generators of random numbers, torch's or Python's."""
+
     @property
     def written(self) -> tuple[int, ...]:
         return (*self.copied, *self.rewritten, *self.watched)

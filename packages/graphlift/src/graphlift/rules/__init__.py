@@ -4,6 +4,7 @@
 """
 
 from graphlift.rules import (  # noqa: F401
+    arrays,
     devices,
     differentiation,
     fields,
@@ -16,6 +17,8 @@ from graphlift.rules import (  # noqa: F401
     optimizers,
     overrides,
     profiling,
+    randomness,
+    replacing,
     sizes,
     text,
     values,

@@ -52,7 +52,7 @@ def dispatch(
 ) -> Variable:
     """The override is traced whole. If it cannot be, it and the operation run for real."""
     state, name = tracer.recorder.overrides, function.__name__
-    tensors = list(_tensors([*args, *kwargs.values()]))
+    tensors = [each for each in _leaves([*args, *kwargs.values()]) if type(each) is Tensor]
     if _only_a_device_is_set(tracer) and function not in overrides.device_constructors():
         mode = state.stack.pop()
         try:
@@ -62,8 +62,17 @@ def dispatch(
         if not isinstance(outcome, Variable):
             raise Overridden(name)
         return outcome
-    if any(tracer.lookup(tensor.kind, "__del__") for tensor in tensors):
+    others = [
+        each
+        for each in _leaves([*args, *kwargs.values()])
+        if tracer.recorder.inputs.overrides_functions(each)
+    ]
+    if (
+        any(tracer.lookup(tensor.kind, "__del__") for tensor in tensors)
+        or len({each.kind for each in others}) > 1
+    ):
         raise Overridden(name)
+    real_kinds = {_Overrider: others[0].kind} if others else {}
     with overrides.DisableAll():
         doubles, named = [*map(_double, args)], {key: _double(value) for key, value in kwargs.items()}
     asked = state.subclasses_apply()
@@ -71,10 +80,13 @@ def dispatch(
         told = overrides.announcement(function, doubles, named)
     if told is None or [*map(id, told.args)] != [*map(id, doubles)]:
         raise Overridden(name)
-    kinds = [kind for kind in told.types if asked and kind in state.kinds]
+    told = told._replace(types=tuple([real_kinds.get(kind, kind) for kind in told.types]))
+    kinds = [kind for kind in told.types if asked and (kind in state.kinds or kind in real_kinds.values())]
     arguments = (
         boolean(name.endswith("__") and name not in _RAISE_TYPE_ERRORS),
-        new_tuple(tracer, [next(each for each in tensors if each.kind is kind) for kind in kinds]),
+        new_tuple(
+            tracer, [next(each for each in (*tensors, *others) if each.kind is kind) for kind in kinds]
+        ),
         _variable(tracer, told.function),
         new_tuple(tracer, [*map(tracer.wrap, told.types)]),
         new_tuple(tracer, args),
@@ -103,13 +115,19 @@ def _variable(tracer: TorchTracer, function: Any) -> Variable:
     )
 
 
-def _tensors(values: Sequence[Variable]) -> Iterator[Tensor]:
+def _leaves(values: Sequence[Variable]) -> Iterator[Variable]:
     for value in values:
         value = value.force()
-        if type(value) is Tensor:
-            yield value
-        else:
-            yield from _tensors(value.parts() if type(value) is Slice else exact_items(value) or ())
+        parts = value.parts() if type(value) is Slice else exact_items(value)
+        yield from [value] if parts is None else _leaves(parts)
+
+
+class _Overrider:
+    """The double of an object that is no tensor."""
+
+    @classmethod
+    def __torch_function__(cls, *told: Any) -> Any:
+        return NotImplemented
 
 
 def _double(value: Variable) -> Any:
@@ -128,5 +146,7 @@ def _double(value: Variable) -> Any:
         return _double(value.payload)
     if type(value) is Class:
         return value.real
+    if hasattr(value.kind, "__torch_function__"):
+        return _Overrider()
     items = exact_items(value)
     return value.constant() if items is None else (list if value.kind is list else tuple)(map(_double, items))

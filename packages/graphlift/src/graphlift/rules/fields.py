@@ -96,14 +96,6 @@ def _data(tracer: TorchTracer, tensor: Tensor) -> Variable:
     return alias  # type: ignore[no-any-return]
 
 
-def _set_data(tracer: TorchTracer, tensor: Tensor, value: Variable | None) -> Variable:
-    """`x.data += y` ends by giving `x` the data that it has."""
-    alias, origin = tracer.recorder.data_aliases.get(id(value), (None, None))
-    if alias is None or origin is not tensor or alias.meta is not tensor.meta.needing_grad(False):
-        raise Unsupported(TENSOR_STATE, "a tensor's data is replaced")
-    return NONE
-
-
 Tensor.getters.update(
     {name: _fact(read) for name, read in _FACTS.items()},
     **{name: _view(name) for name in ("T", "mT", "H", "mH", "real", "imag")},
@@ -119,7 +111,7 @@ Tensor.getters.update(
 Tensor.overridden_getter = lambda tracer, descriptor, tensor: dispatch(
     tracer, descriptor.__get__, [tensor], {}
 )
-Tensor.setters.update(grad=_set_grad, _grad=_set_grad, requires_grad=_set_requires_grad, data=_set_data)
+Tensor.setters.update(grad=_set_grad, _grad=_set_grad, requires_grad=_set_requires_grad)
 
 
 def _method(method: Any, answer: Rule) -> None:

@@ -70,11 +70,12 @@ def _as_subclass(tracer: TorchTracer, tensor: Variable, /, cls: Variable) -> Var
 
 
 @RULES.call(names.TensorBase.__new__)
-def _new(tracer: TorchTracer, cls: Variable, tensor: Variable, /) -> Variable | None:
-    if tensor.kind is list and cls.force().source is not None and cls.constant() is torch.Tensor:
-        return legacy.from_list(tracer, tensor, dtype=tracer.recorder.modes.read(torch.get_default_dtype))
-    is_alias = type(tensor.force()) is Tensor and not tracer.recorder.overrides.apply_to([tensor])
-    return _as_subclass(tracer, tensor, cls) if is_alias else None
+def _new(tracer: TorchTracer, cls: Variable, /, *args: Variable) -> Variable | None:
+    if len(args) == 1 and type(args[0].force()) is Tensor:
+        return None if tracer.recorder.overrides.apply_to(args) else _as_subclass(tracer, args[0], cls)
+    if cls.force().source is None or cls.constant() is not torch.Tensor:
+        return None
+    return legacy.construct(tracer, args, dtype=tracer.recorder.modes.read(torch.get_default_dtype))
 
 
 @RULES.call(overrides.make_subclass)

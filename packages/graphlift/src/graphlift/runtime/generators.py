@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import functools
+import random
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import torch
 
@@ -27,3 +30,14 @@ def restore(states: States) -> None:
             torch.default_generator.set_state(state)
         else:
             torch.get_device_module(device).set_rng_state(state, device)
+
+
+def rewinder(generator: Any) -> Callable[[], object]:
+    """What takes a generator of the program's own back to where it is now."""
+    if isinstance(generator, torch.Generator):
+        return functools.partial(generator.set_state, generator.get_state())
+    return functools.partial(generator.setstate, generator.getstate())
+
+
+def draw_in_python(generator: random.Random, method: str, *args: Any) -> Any:
+    return getattr(random.Random, method)(generator, *args)

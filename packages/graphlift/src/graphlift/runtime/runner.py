@@ -24,18 +24,21 @@ def float_tensor(value: float) -> torch.Tensor:
 def needs_saving(job: Job) -> bool:
     graph, recovery = job.graph, job.recovery
     switches = any(node.modes not in (None, graph.modes) for node in graph.nodes)
-    return switches or bool(recovery.is_possible and (recovery.written or recovery.random_devices))
+    return switches or bool(
+        recovery.is_possible and (recovery.written or recovery.random_devices or recovery.generators)
+    )
 
 
 class _Saved:
     """The state that a graph is about to change."""
 
-    __slots__ = ("autocast", "copies", "counts", "generators")
+    __slots__ = ("autocast", "copies", "counts", "generators", "own_generators")
 
     autocast: SavedAutocast | None
     copies: list[Sequence[torch.Tensor]]
     counts: list[int]
     generators: generators.States
+    own_generators: Sequence[Callable[[], object]]
 
 
 class NeverStarted(Exception):
@@ -85,6 +88,8 @@ class Runner:
         saved, devices = _Saved(), self.job.recovery.random_devices
         saved.autocast = SavedAutocast() if self._casts else None
         saved.generators = generators.states_of(devices) if devices else []
+        own = self.job.recovery.generators
+        saved.own_generators = own and [generators.rewinder(inputs[position]) for position in own]
         saved.counts = [*map(names.write_count, self._watched(inputs))]
         saved.copies = []
         if self._copied:
@@ -146,6 +151,8 @@ class Runner:
                 with torch.inference_mode(tensor.is_inference()):
                     tensor.data.copy_(copy)
         generators.restore(saved.generators)
+        for rewind in saved.own_generators:
+            rewind()
         return True
 
 

@@ -14,8 +14,10 @@ from graphlift.compat import facts
 from graphlift.ir.graph import Node
 from graphlift.tracing.breaks import ARGUMENT
 from graphlift.tracing.inputs import Inputs
+from graphlift.tracing.overrides import Overridden
 from graphlift.tracing.pending import Pending
 from graphlift.tracing.tensor import Tensor
+from graphlift_sources import Source
 from graphlift_variables import Constant, Instance, Unsupported, Variable
 from graphlift_variables.extend import Class, List, Number, Scalar, Slice, Tuple, exact_items
 
@@ -29,6 +31,7 @@ _AS_DTYPE = {float: torch.float64, int: torch.int64, bool: torch.bool, complex: 
 class Arguments:
     __slots__ = (
         "args",
+        "generator",
         "inputs",
         "is_opaque",
         "is_static",
@@ -61,6 +64,8 @@ class Arguments:
         """What to give a fake operation for each number that varies."""
         self.reads_data = reads_data
         """Whether the operation may look at the data of tensors to find the shape of its result."""
+        self.generator: Source | None = None
+        """That of the program's own which it draws from."""
         self.is_opaque = False
         """Whether it is given a number from a tensor that no compiler can take there."""
         self.key: list[Any] = [target, reads_data]
@@ -77,6 +82,11 @@ class Arguments:
             and not value.is_array
         ):
             return self.inputs.object_input(value.source, value.real)
+        if value.kind is torch.Generator and isinstance(value, Instance) and value.source is not None:
+            node = self.inputs.object_input(value.source, value.real)
+            self.numbers[node], self.generator = None, value.source
+            self.key.append(torch.Generator)
+            return node
         if value.kind is float and (type(value) is Number or type(value) is Pending):
             if (
                 self.takes_anything
@@ -119,6 +129,8 @@ class Arguments:
             return self._convert(value.payload.force())
         if kind is Class and value.kind is type and value.real in _AS_DTYPE:
             return self._constant(_AS_DTYPE[value.real])
+        if self.inputs.overrides_functions(value):
+            raise Overridden(self.name)
         raise Unsupported(ARGUMENT, f"{self.name} is given a {value.kind.__name__}")
 
     def _tensor(self, tensor: Tensor) -> Node:

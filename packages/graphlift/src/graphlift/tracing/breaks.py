@@ -3,15 +3,18 @@
 from graphlift_variables import Reason
 
 TENSOR_DATA = Reason("tensor-data", "Keep the value in a tensor (torch.where, masks), or accept one break.")
+RANDOM_VALUE = Reason("random-value", "Use the number only in arithmetic with tensors, or accept one break.")
 DATA_SHAPE = Reason("data-dependent-shape", "Use a mask of fixed shape in place of selecting elements.")
-TENSOR_STATE = Reason("tensor-state", "Nothing is wrong: autograd's own bookkeeping runs between graphs.")
+TENSOR_STATE = Reason(
+    "tensor-state", "The limit is graphlift's: no graph holds a change to memory or autograd of this kind."
+)
 TENSOR_KIND = Reason("tensor-kind", "Pass dense tensors of a plain class to have their operations captured.")
 ARGUMENT = Reason("op-argument", "Pass tensors, numbers, or lists of them; convert other objects outside.")
 NO_FAKE = Reason(
     "no-fake-kernel", "Give the operator a fake implementation with torch.library.register_fake."
 )
 FOREIGN_MODE = Reason("foreign-mode", "Call the compiled function outside that mode.")
-TORCH_RUNTIME = Reason("torch-runtime", "Nothing is wrong: this part of torch runs between graphs.")
+TORCH_RUNTIME = Reason("torch-runtime", "The limit is graphlift's: it leaves this part of torch to Python.")
 FAILURE_ORDER = Reason("failure-order", "Move in-place updates of large inputs after indexing operations.")
 OVERRIDE = Reason("torch-function", "Pass the overridden operation only tensors, numbers and lists of them.")
 NESTED_GRAPH = Reason(

@@ -50,6 +50,8 @@ def _work_out(target: Any, arguments: Arguments, modes: Modes, shapes: Shapes | 
             signature = signature._replace(eager=f"{name} checks its data")
         if name in facts.REACH_OUTSIDE:
             signature = signature._replace(eager=f"{name} may reach outside its tensor")
+        if name in facts.RESIZE:
+            signature = signature._replace(eager=f"{name} may reach outside its tensor")
         if name in facts.RECURRENT:
             signature = signature._replace(eager=f"{name} has a kernel of its own")
         if name in facts.UPDATES or name == "_amp_update_scale_":

@@ -38,7 +38,7 @@ class Inputs:
         self.seen: dict[Node, Variable] | None = None
         """While a subgraph is traced: the variable behind each node that an operation was given."""
         self._floats: dict[Any, tuple[Input, Number]] = {}
-        self._objects: dict[Source, tuple[Input, object]] = {}
+        self.objects: dict[Source, tuple[Input, object]] = {}
         self.found: list[Tensor] = []
         self._with_history: list[Tensor] = []
         self.used: dict[Source, tuple[Input, Tensor]] = {}
@@ -77,7 +77,12 @@ class Inputs:
         return tensor.node
 
     def object_input(self, source: Source, value: object) -> Input:
-        return self._objects.setdefault(source, (Input(object, f"o{len(self._objects)}"), value))[0]
+        return self.objects.setdefault(source, (Input(object, f"o{len(self.objects)}"), value))[0]
+
+    def overrides_functions(self, value: Variable) -> bool:
+        """Whether it is no tensor, and has a `__torch_function__`."""
+        is_tensor = issubclass(value.kind, torch.Tensor)
+        return not is_tensor and self._tracer.lookup(value.kind, "__torch_function__") is not None
 
     def owner_of(self, tensor: Tensor) -> Tensor | None:
         """The input whose memory `tensor` shares."""
@@ -177,7 +182,7 @@ class Inputs:
         ]
         entries += [(source, node, tensor.real) for source, (node, tensor) in self.used.items()]
         entries += [(each.expression, node, float_tensor(each.hint)) for node, each in self._floats.values()]
-        entries += [(source, node, value) for source, (node, value) in self._objects.items()]
+        entries += [(source, node, value) for source, (node, value) in self.objects.items()]
         return [each[0] for each in entries], [each[1] for each in entries], [each[2] for each in entries]
 
 

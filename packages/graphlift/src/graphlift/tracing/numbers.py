@@ -112,7 +112,7 @@ class Numbers:
         self._pure.add(node)
         return node
 
-    def _operand(self, value: Any) -> Any:
+    def operand(self, value: Any) -> Any:
         if type(value) is Constant:
             return value.value
         if type(value) is Pending:
@@ -136,7 +136,7 @@ class Numbers:
         if outcome is None:
             return None
         kind, can_fail = outcome
-        args = tuple(map(self._operand, operands))
+        args = tuple(map(self.operand, operands))
         expression = None if can_fail else _expression(name, operands)
         if kind is bool and expression and simplifies and self._inputs.symbolic is not None:
             decided = self._inputs.symbolic.symbols.decided(self._condition(expression))

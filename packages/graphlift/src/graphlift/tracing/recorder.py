@@ -129,6 +129,9 @@ class Recorder(GraphRecorder):
         self.tracer.before_recording()
         arguments = Arguments(self.inputs, target, name, args, kwargs, reads_data=reads_data)
         signature, tensors = self._infer(target, arguments), arguments.tensors
+        if arguments.generator is not None:
+            self.writes.generators.append(arguments.generator)
+            signature = signature._replace(eager=f"{name} is given a generator")
         result = signature.result
         if type(result) is Result:
             if result.same_as is not None and not signature.written and not signature.is_fallible:
@@ -361,7 +364,7 @@ class Recorder(GraphRecorder):
             Graph(inputs, self.nodes, outputs + unused, self.modes.entry, len(unused)),
             self.writes.recovery(origins),
             settings,
-            self.runs_once,
+            self.runs_once or self.tracer.runs_once,
         )
         self.overrides.make_plain(origins, values)
         self.graph_call = TorchGraphCall(out.fresh_name("graph"), job, origins, self.compilations, values)

@@ -53,6 +53,7 @@ class Writes:
         """One for each write, in order."""
         self.inputs: dict[Source, _Written] = {}
         self.random_devices: set[torch.device] = set()
+        self.generators: list[Source] = []
         self.acts_outside = self.need_apart = False
         self._unprotected: dict[Source, _Written] = {}
         self._is_recoverable, self._must_recover = True, False
@@ -104,4 +105,7 @@ class Writes:
                 places[self.inputs[origin].protection if self._is_recoverable else "watched"].append(position)
         copied, rewritten, watched = map(tuple, places.values())
         devices = tuple(sorted(self.random_devices, key=str))
-        return Recovery(copied, rewritten, watched, devices, self._is_recoverable, self.need_apart)
+        drawn = [at for at, each in enumerate(origins if self.generators else ()) if each in self.generators]
+        return Recovery(
+            copied, rewritten, watched, devices, self._is_recoverable, self.need_apart, tuple(drawn)
+        )

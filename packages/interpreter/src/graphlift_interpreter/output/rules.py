@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import logging
 import sys
@@ -19,14 +18,13 @@ from graphlift_interpreter.rulebook import RULES
 from graphlift_interpreter.tracing.polyfills import call_with
 from graphlift_interpreter.tracing.tracer import FrameTracer
 from graphlift_sources import Probe
-from graphlift_variables import PYTHON, Constant, Instance, Outcome, Unsupported, Variable
-from graphlift_variables.extend import NONE, RAISES, Class, Dict, Function, Method, Raised, derives, new_dict
+from graphlift_variables import Constant, Instance, Unsupported, Variable
+from graphlift_variables.extend import NONE, RAISES, Class, Dict, Function, Raised, derives, new_dict
 
 _ONE = Constant(1)
 _STREAMS = ("stdout", "stderr")
 _LEVELS = ("debug", "info", "warning", "error", "critical", "log")
 _RECORD_FIELDS = frozenset({*vars(logging.makeLogRecord({})), "message", "asctime"})
-_CACHED: Any = type(functools.cache(print))
 
 
 def _defer(
@@ -169,20 +167,16 @@ def _category(tracer: FrameTracer, message: Variable, category: Variable) -> Any
     return cls.real if is_stock else None
 
 
-@RULES.call(_CACHED.__get__)
-def _bind_cached(tracer: FrameTracer, cached: Variable, obj: Variable, cls: Variable = NONE, /) -> Variable:
-    return cached if obj.is_singleton(None) else Method(cached, obj)
-
-
-@RULES.call(_CACHED.__call__)
-def _call_cached(
-    tracer: FrameTracer, cached: Instance, /, *args: Variable, **kwargs: Variable
-) -> Outcome | None:
+def deferred_whole(
+    tracer: FrameTracer,
+    cached: Instance,
+    wrapped: Variable,
+    args: Sequence[Variable],
+    kwargs: Mapping[str, Variable],
+) -> Variable | None:
     """A cached function that only gives output, such as a `warning_once`, is put off whole: cache and all."""
-    wrapped = cached.namespace().get("__wrapped__") if cached.source is not None else None
-    if wrapped is None or not _gives_only_none(wrapped.force()):
-        general = PYTHON.rule_for(_CACHED.__call__)
-        return general and general(tracer, cached, *args, **kwargs)
+    if not _gives_only_none(wrapped.force()):
+        return None
     if not all(_is_stable_key(tracer, each) for each in (*args, *kwargs.values())):
         return None
     mark, recorded = tracer.journal.mark(), tracer.recorded

@@ -66,6 +66,8 @@ class Cache:
         self.receivers: frozenset[int] = frozenset()
         self.fruitless = 0
         """How much has been traced since the last graph was found, in the units of `GIVE_UP_AFTER`."""
+        self.is_settling = False
+        """Whether the call that was last traced did something that only a first call does."""
         self.notes_sites = False
         """Whether to note the source line of every array operation, which slows capture."""
         self._warned: set[str] = set()

@@ -20,6 +20,7 @@ from graphlift_variables import Reason, Unsupported
 from graphlift_variables.extend import (
     ESCAPES,
     FIRST_IMPORT,
+    FIRST_USE,
     NEEDS_FRAME,
     NEXT_ITERATION,
     RAISES,
@@ -27,8 +28,12 @@ from graphlift_variables.extend import (
     Locking,
 )
 
-CONDITIONAL: set[Reason] = {RAISES, FIRST_IMPORT}
-"""A break for one of these reasons is kept only while everything that led to it still holds."""
+ONCE: set[Reason] = {FIRST_IMPORT, FIRST_USE}
+CONDITIONAL = {RAISES, *ONCE}
+"""A break for one of these reasons is kept only while everything that led to it still holds.
+
+It does not come in every call, so `fullgraph` allows it.
+"""
 
 
 class Capture:
@@ -128,7 +133,9 @@ class Capture:
         self.cause = Unsupported(cause.reason, cause.detail)
         report = Break(cause.reason, cause.detail, tracer.locations())
         request = self.request
-        if cause.reason is not RAISES and (request.refuses_breaks or request.domain.refuses_break(tracer)):
+        request.runs_once |= cause.reason in ONCE
+        is_excused = cause.reason in CONDITIONAL or cause.reason is NEXT_ITERATION
+        if not is_excused and (request.refuses_breaks or request.domain.refuses_break(tracer)):
             raise GraphBreakError(report) from None
         self.report = None if cause.reason is NEXT_ITERATION else report
         if cause.reason in CONDITIONAL or not tracer.steps:

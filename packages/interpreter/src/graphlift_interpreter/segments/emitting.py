@@ -40,6 +40,7 @@ class Body:
             if not generator.is_virtual:
                 self.out.value(generator)
                 self.out.settle()
+        self.tests = [each.expression(self.out) for each in machine.preconditions]
 
     def finish(
         self, name: str, roots: Sequence[Source], rerun: Any, extra: Sequence[Guard], locks: Sequence[Source]
@@ -47,14 +48,15 @@ class Body:
         machine, out = self.machine, self.out
         values = slice(len(out.reads), len(out.reads) + len(roots))
         is_deep = machine.deepest > _ALWAYS_FITS
-        if machine.recorded or locks or is_deep:
+        if machine.recorded or locks or is_deep or self.tests:
             out.reads += roots
         lines: list[str] = []
-        if machine.recorder is not None or is_deep:
+        if machine.recorder is not None or is_deep or self.tests:
             natively = out.constant(rerun, "natively")
             again = f"{out.constant(Transfer)}({natively}, reads[{values.start}:{values.stop}])"
             if is_deep:
                 lines.append(f"if not {out.constant(has_room)}({machine.deepest}): return {again}")
+            lines += [f"if not {test}: return {again}" for test in self.tests]
             if machine.recorder is not None:
                 lines += machine.recorder.finish(out, again)
         held = (slice(len(out.reads), len(out.reads) + len(locks)), values) if locks else None

@@ -101,6 +101,7 @@ def _request(point: Point, values: Sequence[object]) -> Request:
     )
     request.idle, request.notes_sites, request.receivers = point.idle, cache.notes_sites, cache.receivers
     request.is_crowded = len(point.segments) >= _SPECIALISATIONS
+    request.has_varied = len(point.segments) >= _RECENT
     request.may_specialise = point.layout is ENTRY or not request.is_crowded
     return request
 
@@ -174,8 +175,10 @@ def _trace(point: Point, values: Any) -> Segment:
     request = _request(point, values)
     request.refuses_breaks, request.causes = settings.fullgraph, [] if settings.store else None
     request.idle = GIVE_UP_AFTER if cache.fruitless >= GIVE_UP_AFTER else min(point.idle, GIVE_UP_AFTER - 1)
+    request.runs_once = cache.is_settling and point.layout is not ENTRY
     capture = Capture(request)
     segment = capture.segment(forced)
+    cache.is_settling = request.runs_once
     cache.fruitless = 0 if capture.recorded else cache.fruitless + 1 + capture.steps // _LONG_TRACE
     history.captures += 1
     _log.debug("captured, under %d guards:\n%s", len(segment.check), segment.text)

@@ -5,11 +5,13 @@ from __future__ import annotations
 import dataclasses
 import itertools
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any, Self
 
 from graphlift_guards import Guard
+from graphlift_guards.extend import leaves_of
 from graphlift_interpreter.bytecode import BASE, Op, always_raises, loop_headers
 from graphlift_interpreter.diagnostics.locations import Location, Stack
 from graphlift_interpreter.domain import Domain
@@ -20,11 +22,12 @@ from graphlift_interpreter.segments.flattening import restore
 from graphlift_interpreter.tracing.frames import Cut
 from graphlift_interpreter.tracing.machine import STEP_LIMIT, Machine
 from graphlift_sources import Source
-from graphlift_variables import Unsupported, Variable
+from graphlift_variables import Tracer, Unsupported, Variable
 from graphlift_variables.extend import (
     CHANGING_VALUE,
     REQUESTED,
     TOO_LARGE,
+    Number,
 )
 
 READING_LIMIT = 500
@@ -47,6 +50,10 @@ class Request:
     may_specialise: bool = True
     is_crowded: bool = False
     """Whether the point has many variants already."""
+    has_varied: bool = False
+    """Whether it has a few."""
+    runs_once: bool = False
+    """Whether the call does something that only a first call does, so that the next is traced anew."""
     notes_sites: bool = False
     causes: list[Guard] | None = None
     """If given, it collects what led to the break, which the segment itself need not depend on."""
@@ -78,6 +85,9 @@ class SegmentTracer(Machine):
         other.recorder = request.domain.record(other)
         return other
 
+    def running_early(self, trial: Tracer) -> AbstractContextManager[object] | None:
+        return self.request.domain.running_early(self, trial)
+
     def keep_out_of_graphs(self, code: CodeType) -> None:
         self.request.eager_code.add(code)
 
@@ -92,6 +102,15 @@ class SegmentTracer(Machine):
             raise Unsupported(
                 CHANGING_VALUE, f"the value of {sources[0].name} is needed, and it keeps changing"
             )
+
+    def settle_for(self, value: Variable) -> Any:
+        if type(value := value.force()) is Number and not self.request.refuses_breaks:
+            self.before_fixing(leaves_of(value.expression), is_hopeless=self.request.has_varied)
+        return value.constant()
+
+    @property
+    def runs_once(self) -> bool:
+        return self.request.runs_once
 
     def before_recording(self) -> None:
         if self.request.eager_code and self.user_frames()[-1].program.code in self.request.eager_code:

@@ -18,6 +18,7 @@ from graphlift_interpreter.tracing.garbage import CollectionsSeen
 from graphlift_interpreter.tracing.generators import Generator, Resumption, Thrown
 from graphlift_interpreter.tracing.handlers import HANDLERS
 from graphlift_interpreter.tracing.polyfills import close_generator
+from graphlift_interpreter.tracing.preconditions import Precondition
 from graphlift_interpreter.tracing.tracebacks import add_entry, set_context
 from graphlift_sources import Probe, Source
 from graphlift_variables import Call, Rules, Unsupported, Variable
@@ -88,6 +89,7 @@ class Machine(Heap):
         self.generators: weakref.WeakValueDictionary[int, Generator] = weakref.WeakValueDictionary()
         self.unnamed: set[Source] = set()
         """The sequences of arguments whose items are to be called after the parameters that they fill."""
+        self.preconditions: list[Precondition] = []
         self._scopes: dict[int, Scope] = {}
         self._abandoned: list[tuple[Frame, int]] = []
         self._ambient = Lazy(self, Probe(sys.exception), sys.exception())

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from types import CodeType
 from typing import Any, Protocol, Self
 
 from graphlift_guards import Guard
 from graphlift_interpreter.runtime.dynamism import Expectations
 from graphlift_interpreter.tracing.frames import Frame, Scope
+from graphlift_interpreter.tracing.preconditions import Precondition
 from graphlift_variables import Tracer, Variable
 
 
@@ -44,6 +46,15 @@ class FrameTracer(Frames, Protocol):
     receivers: frozenset[int]
     """The ids of the streams and handlers that were in place when the function was entered."""
 
+    preconditions: list[Precondition]
+
+    @property
+    def runs_once(self) -> bool:
+        """Whether this segment belongs to a first call, which does something that later ones do not."""
+
+    def settle_for(self, value: Variable) -> Any:
+        """`value.constant()`, but a number that keeps changing is a break, and not ever more variants."""
+
     def call_path(self) -> tuple[int, ...]:
         """A number for each call and loop iteration under way, outermost first. None is used twice."""
 
@@ -64,6 +75,9 @@ class FrameTracer(Frames, Protocol):
 
     def apart(self) -> Self:
         """Another trace from the same point, for trying a call out. The caller releases it."""
+
+    def running_early(self, trial: Tracer) -> AbstractContextManager[object] | None:
+        """As the domain's."""
 
     def guards(self) -> list[Guard]: ...
 

@@ -25,7 +25,7 @@ class Declined(Unsupported):
 
 
 OPAQUE_CALL = Reason("opaque-call", "Move the call out of the compiled function, or register a rule for it.")
-UNMODELLED = Reason("unmodelled", "Nothing is wrong: this step runs in plain Python.")
+UNMODELLED = Reason("unmodelled", "The limit is graphlift's: it cannot trace this, so Python runs it.")
 UNKNOWN_VALUE = Reason("unknown-value", "Pass a plain number or string here, or compute it outside.")
 CHANGING_VALUE = Reason("changing-value", "Keep the value in a tensor, or use it outside the loop.")
 TOO_LARGE = Reason("too-large", "Compile the body of the loop, or use tensor operations on the whole data.")
@@ -35,6 +35,7 @@ REQUESTED = Reason("requested", "Remove the graph_break() or disable() if the co
 RAISES = Reason("raises", "Fix the error that this operation raises.")
 NEXT_ITERATION = Reason("next-iteration", "Remove the break inside the loop.")
 FIRST_IMPORT = Reason("first-import", "Import the module before the first call.")
+FIRST_USE = Reason("first-use", "Make one plain call first. Either way, later calls do not break here.")
 
 UNROLL_LIMIT = 10_000
 """The most iterations of one loop, and the most items of one container, that are traced."""

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from graphlift_effects import CannotEmit, Emitter
-from graphlift_variables.core.breaks import NEXT_ITERATION, UNMODELLED, Unsupported
+from graphlift_sources import Local
+from graphlift_variables.core.breaks import NEXT_ITERATION, UNMODELLED, Unsupported, check_size
 from graphlift_variables.core.tracer import Tracer
 from graphlift_variables.core.variable import Variable
 from graphlift_variables.values.instances import Instance, read
 from graphlift_variables.values.sequences import Deque, List
 
 LIST_ITERATOR: type = type(iter([]))
-RESUMABLE_ITERATORS = (LIST_ITERATOR, type(iter(())), type(iter(range(0))))
+RESUMABLE_ITERATORS = (LIST_ITERATOR, type(iter(())), type(iter(range(0))), itertools.count)
 _DONE: Any = object()
 
 
@@ -97,21 +99,42 @@ def step(iterator: Iterator[object]) -> None:
     next(iterator, None)
 
 
-class ResumedIterator(Instance):
-    """A real list, tuple or range iterator, as a loop has after a break. One item is read ahead."""
+def item_ahead(iterator: Any, count: int) -> Any:
+    """What `iterator` would give after `count` others. It raises if there is none."""
+    if type(iterator) is itertools.count:
+        start, *steps = map(int, repr(iterator)[len("count(") : -1].split(","))
+        return start + count * (steps[0] if steps else 1)
+    return next(itertools.islice(copy.copy(iterator), count, None))
 
-    __slots__ = ()
+
+class ResumedIterator(Instance):
+    """A real iterator. The one that a loop has after a break is read only one item ahead."""
+
+    __slots__ = ("given",)
+    given: int
 
     def advance(self) -> Variable | None:
         tracer, source = self.tracer, self.source
         assert source is not None
-        if tracer.is_written(self):
+        given = self.given if tracer.is_written(self) else 0
+        if given and type(source) is Local:
             raise Unsupported(NEXT_ITERATION, "the next iteration of a loop that has a break in it")
+        check_size(given, source.name)
         if self.kind is LIST_ITERATOR:
             sequence = read(tracer, source.iterated(), self.real)
             if sequence is not None and tracer.is_written(sequence.force()):
                 raise Unsupported(NEXT_ITERATION, "the next item of a list that has just changed")
             if sequence is not None:  # Replay must step the iterator past what was there when it was read.
                 tracer.tell_apart(sequence.force())
+        if (
+            self.kind is itertools.count
+            and not repr(self.real)[len("count(") : -1].replace(", ", "").replace("-", "").isdecimal()
+        ):
+            raise Unsupported(UNMODELLED, "a count goes by something other than ints")
         tracer.write(step, self)
-        return read(tracer, source.next_item(), self.real)
+        self.given = given + 1
+        if not given and self.kind is not itertools.count:
+            return read(tracer, source.next_item(), self.real)
+        ahead = source.query(item_ahead, given)
+        ahead.label = f"next({source.name})"
+        return read(tracer, ahead, self.real)
