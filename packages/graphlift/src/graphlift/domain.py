@@ -10,6 +10,7 @@ import torch
 
 from graphlift.backends.compilations import Compilations
 from graphlift.compat import switches, tensor_access
+from graphlift.rules.distributed import learn_descriptions
 from graphlift.rules.rulebook import RULES
 from graphlift.tracing.printing import snapshot
 from graphlift.tracing.recorder import Recorder
@@ -31,6 +32,7 @@ class TorchDomain(Domain):
         self.dynamic = dynamic if compilations.abilities.takes_symbolic_sizes else False
 
     def record(self, tracer: Tracer) -> Recorder:
+        learn_descriptions()
         return Recorder(cast(FrameTracer, tracer), self.compilations, self.dynamic)
 
     def running_early(self, tracer: Tracer, trial: Tracer) -> AbstractContextManager[object] | None:

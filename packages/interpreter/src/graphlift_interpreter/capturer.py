@@ -7,6 +7,7 @@ import os
 import sys
 import warnings
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any
 
 from graphlift_guards import Entry
@@ -29,7 +30,10 @@ class Compiled(Entry):
     __qualname__: str
     __recipe__: Callable[..., Any]
 
-    # With these, `inspect` can tell a generator function or a coroutine function.
+    # With these, `inspect` and other tracers take it for the function that it stands for.
+    __class__ = property(lambda self: FunctionType if type(self.function) is FunctionType else type(self))  # type: ignore[assignment]
+    __globals__ = property(lambda self: self.function.__globals__)
+    __closure__ = property(lambda self: self.function.__closure__)
     __code__ = property(lambda self: self.function.__code__)
     __defaults__ = property(lambda self: self.function.__defaults__)
     __kwdefaults__ = property(lambda self: self.function.__kwdefaults__)

@@ -1,6 +1,7 @@
 """For those who build a layer on this one. Unlike the names of the package itself, these may change."""
 
 from graphlift_interpreter.bytecode import BASE, Program, decode
+from graphlift_interpreter.capturer import Compiled
 from graphlift_interpreter.diagnostics.events import Break, Recompile
 from graphlift_interpreter.diagnostics.locations import (
     Location,
@@ -33,6 +34,7 @@ __all__ = [
     "Break",
     "Cache",
     "Caller",
+    "Compiled",
     "Cut",
     "Expectations",
     "FrameTracer",

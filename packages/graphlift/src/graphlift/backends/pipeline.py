@@ -9,7 +9,7 @@ from graphlift.backends.kernels.catalogue import Catalogue, Shelf, Wanted
 from graphlift.backends.kernels.compilers import KernelCompiler
 from graphlift.backends.linking import Linked, orders_for
 from graphlift.backends.protocols import Abilities, Executable
-from graphlift.compat import names, targets
+from graphlift.compat import higher_order, names, targets
 from graphlift.ir.graph import Graph, Nested, Node
 from graphlift.ir.job import Job, Recovery
 from graphlift.ir.planning import plan
@@ -27,7 +27,9 @@ class Draft:
                 Draft(compiler, _as_job(each, job), [None] * len(each.inputs)) for each in node.target.graphs
             ]
             for node in self._plan.graph.nodes
-            if type(node.target) is Nested and all(map(_is_static, node.target.graphs))
+            if type(node.target) is Nested
+            and not _is_transform(node)
+            and all(map(_is_static, node.target.graphs))
         }
 
     def wanted(self) -> list[Wanted]:
@@ -57,6 +59,11 @@ class _Body:
 def _with_bodies(node: Node, runs: Sequence[Callable[..., Any]]) -> Callable[..., Any]:
     function, bodies = node.target.function, [*map(_Body, runs)]
     return lambda *args, **kwargs: function(*bodies, *args, **kwargs)
+
+
+def _is_transform(node: Node) -> bool:
+    """Such an operation gives its graphs tensors that no compiled kernel can read."""
+    return node.target.function in higher_order.TRANSFORMS
 
 
 def _is_static(graph: Graph) -> bool:

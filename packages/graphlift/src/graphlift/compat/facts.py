@@ -69,6 +69,11 @@ SETTINGS_BY_OP: dict[str, tuple[Callable[[], object], ...]] = {
     **dict.fromkeys(("convolution", "batch_norm", "lstm", "gru"), names.KERNEL_FLAGS),
 }
 """Flags that choose an op's kernel, and so the strides of its result."""
+ATTEND = frozenset({*_ATTENTION, "_native_multi_head_attention", "_transformer_encoder_layer_fwd"})
+USE_CUDNN = (
+    (SETTINGS_BY_OP.keys() - ATTEND) | RECURRENT | _named("instance_norm grid_sample affine_grid ctc_loss")
+)
+HEED_FLAGS = ATTEND | USE_CUDNN
 DEVICE_MOVES = _named("to cuda type")
 """These, like any op with a `device`, may take "cuda" to mean the current device."""
 

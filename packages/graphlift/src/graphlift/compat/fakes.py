@@ -13,7 +13,7 @@ import torch
 from torch._dispatch.python import enable_python_dispatcher
 from torch._subclasses import fake_tensor
 
-from graphlift.compat import facts
+from graphlift.compat import facts, wrappers
 
 NEEDS_DATA = (fake_tensor.DataDependentOutputException, fake_tensor.DynamicOutputShapeException)
 HAS_NO_FAKE = (fake_tensor.UnsupportedOperatorException, fake_tensor.UnsupportedFakeTensorException)
@@ -130,7 +130,9 @@ def _note(conduct: Conduct, op: Any, args: Sequence[Any], kwargs: dict[str, Any]
         conduct.is_fallible |= indexes or conduct.is_recoverable
         conduct.acts_outside |= name == "_print"
     else:
-        conduct.is_fallible = conduct.is_recoverable = conduct.is_foreign = True
+        conduct.is_foreign = True
+        if "c10d_functional" not in op.namespace:  # No program survives a collective that fails.
+            conduct.is_fallible = conduct.is_recoverable = True
         conduct.acts_outside |= "c10d" in op.namespace or not (schema.returns or schema.is_mutable)
 
 
@@ -145,7 +147,7 @@ def _is_inexact(value: object) -> bool:
 
 
 def storage_id(tensor: torch.Tensor) -> int:
-    return int(tensor.untyped_storage()._cdata)
+    return int(wrappers.innermost(tensor).untyped_storage()._cdata)
 
 
 def view_base(tensor: torch.Tensor) -> torch.Tensor | None:
@@ -177,6 +179,18 @@ def make_fake(
         if requires_grad and not is_leaf and not inference:
             return _Identity.apply(fake.detach(), fake)  # type: ignore[no-any-return, no-untyped-call]
     return fake
+
+
+def make_wrapper(mode: FakeMode, meta: Any, *, is_leaf: bool = True) -> torch.Tensor:
+    def inner(form: wrappers.Form) -> torch.Tensor:
+        layout = form.sizes, form.strides, form.dtype, form.device
+        return make_fake(mode, *layout, requires_grad=False, inference=meta.inference)
+
+    with torch.inference_mode(meta.inference), torch._C.DisableTorchFunction(), mode:
+        made = meta.wrapping.build(meta.sizes, meta.strides, inner).requires_grad_(False)
+        if not meta.requires_grad:
+            return made  # type: ignore[no-any-return]
+        return made.requires_grad_() if is_leaf or meta.inference else with_history(made)  # type: ignore[no-any-return]
 
 
 def with_history(tensor: torch.Tensor) -> torch.Tensor:

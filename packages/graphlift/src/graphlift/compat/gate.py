@@ -11,11 +11,14 @@ from typing import Any
 
 import torch
 
+from graphlift.compat.compilers import is_being_traced
 from graphlift_guards import Absent, Check, Dispatcher, Equals, Guard, Is
+from graphlift_interpreter.extend import Compiled
 from graphlift_sources import Constant, Global, Probe
 
 _frames: Any = torch._C._dynamo.eval_frame  # type: ignore[attr-defined]
 _dynamos_hook = _frames.get_eval_frame_callback
+_dispatch_modes = torch._C._len_torch_dispatch_stack
 _STANCES, _TREES = "torch._dynamo.eval_frame", "torch._inductor.cudagraph_trees"
 
 
@@ -37,8 +40,10 @@ class Gate:
     def _look(self, values: object) -> bool:
         if _dynamos_hook() is not None:
             return True
+        if _dispatch_modes():  # Reading a size of another tracer's tensor would fix it.
+            return is_being_traced()
         modules = Constant(sys.modules)
-        guards: list[Guard] = [Is(Probe(_dynamos_hook), None)]
+        guards: list[Guard] = [Is(Probe(_dynamos_hook), None), Equals(Probe(_dispatch_modes), 0)]
         passed: Callable[[], bool] = bool
         stances = getattr(sys.modules.get(_STANCES), "__dict__", {})
         if "_stance" in stances:
@@ -82,3 +87,4 @@ def _begin_generation() -> bool:
 
 
 hide_from_dynamo(Gate._look)
+Compiled._torchdynamo_inline = property(lambda self: self.function)  # type: ignore[attr-defined]

@@ -141,7 +141,8 @@ def never_changes(target: Any) -> bool:
     """A user's operator can be defined anew, and a user's function can depend on anything."""
     if isinstance(target, OPERATOR_TYPES):
         return str(target).startswith("aten.")
-    return type(target) is not types.FunctionType or str(target.__module__).startswith("torch.")
+    homes = ("torch.", "graphlift.compat.kernel_flags")
+    return type(target) is not types.FunctionType or str(target.__module__).startswith(homes)
 
 
 def intercepts_dispatch(cls: Any) -> bool:

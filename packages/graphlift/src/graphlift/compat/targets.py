@@ -27,7 +27,11 @@ def _function_name(function: Any) -> str | None:
     module = function.__module__ or "torch"
     if module.partition(".")[0] not in _HOMES:
         return None
-    for name in (f"{module}:{function.__name__}", f"torch._C:_VariableFunctions.{function.__name__}"):
+    for name in (
+        f"{module}:{function.__name__}",
+        f"{module}:{function.__qualname__}",
+        f"torch._C:_VariableFunctions.{function.__name__}",
+    ):
         if find(name) is function:
             return name
     homes = vars(importlib.import_module(module)).items() if type(function) is types.FunctionType else ()

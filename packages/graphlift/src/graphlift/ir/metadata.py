@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from graphlift.compat import fakes
+from graphlift.compat.wrappers import Wrapping
 
 _interned: weakref.WeakValueDictionary[tuple[Any, ...], Meta] = weakref.WeakValueDictionary()
 
@@ -25,6 +26,7 @@ class Meta:
         "requires_grad",
         "sizes",
         "strides",
+        "wrapping",
     )
     dtype: torch.dtype
     device: torch.device
@@ -33,6 +35,7 @@ class Meta:
     requires_grad: bool
     inference: bool
     is_static: bool
+    wrapping: Wrapping | None
 
     def __new__(
         cls,
@@ -42,19 +45,36 @@ class Meta:
         strides: tuple[Any, ...],
         requires_grad: bool,
         inference: bool,
+        wrapping: Wrapping | None = None,
     ) -> Meta:
-        key = (dtype, device, sizes, strides, requires_grad, inference)
+        key = (dtype, device, sizes, strides, requires_grad, inference, wrapping)
         made = _interned.get(key)
         if made is None:
             made = super().__new__(cls)
-            made.dtype, made.device, made.sizes, made.strides, made.requires_grad, made.inference = key
+            (
+                made.dtype,
+                made.device,
+                made.sizes,
+                made.strides,
+                made.requires_grad,
+                made.inference,
+                made.wrapping,
+            ) = key
             made.is_static = all(type(number) is int for number in (*sizes, *strides))
             if made.is_static or not _names_a_call((*sizes, *strides)):
                 _interned[key] = made
         return made
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Meta, (self.dtype, self.device, self.sizes, self.strides, self.requires_grad, self.inference)
+        return Meta, (
+            self.dtype,
+            self.device,
+            self.sizes,
+            self.strides,
+            self.requires_grad,
+            self.inference,
+            self.wrapping,
+        )
 
     def __repr__(self) -> str:
         return f"{str(self.dtype).removeprefix('torch.')}{list(self.sizes)}"
@@ -66,13 +86,17 @@ class Meta:
         )
 
     def needing_grad(self, needs: bool = True) -> Meta:
-        return Meta(self.dtype, self.device, self.sizes, self.strides, needs, self.inference)
+        return Meta(self.dtype, self.device, self.sizes, self.strides, needs, self.inference, self.wrapping)
 
     def with_strides(self, strides: tuple[Any, ...]) -> Meta:
-        return Meta(self.dtype, self.device, self.sizes, strides, self.requires_grad, self.inference)
+        return Meta(
+            self.dtype, self.device, self.sizes, strides, self.requires_grad, self.inference, self.wrapping
+        )
 
     def with_layout(self, sizes: tuple[Any, ...], strides: tuple[Any, ...]) -> Meta:
-        return Meta(self.dtype, self.device, sizes, strides, self.requires_grad, self.inference)
+        return Meta(
+            self.dtype, self.device, sizes, strides, self.requires_grad, self.inference, self.wrapping
+        )
 
     @property
     def is_contiguous(self) -> bool:
@@ -91,10 +115,14 @@ class Meta:
 
     def mapped(self, convert: Callable[[Any], Any]) -> Meta:
         sizes, strides = (tuple(map(convert, terms)) for terms in (self.sizes, self.strides))
-        return Meta(self.dtype, self.device, sizes, strides, self.requires_grad, self.inference)
+        return Meta(
+            self.dtype, self.device, sizes, strides, self.requires_grad, self.inference, self.wrapping
+        )
 
     def fake(self, mode: fakes.FakeMode, value: Callable[[Any], Any] = int, **options: Any) -> torch.Tensor:
         """`value` gives the int or SymInt for each size and stride."""
+        if self.wrapping is not None:
+            return fakes.make_wrapper(mode, self, **options)
         return fakes.make_fake(
             mode,
             [value(size) for size in self.sizes],

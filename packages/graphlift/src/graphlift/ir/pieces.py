@@ -67,6 +67,7 @@ def describe(graph: Graph, name_of: Callable[[Any], str]) -> str:
                 fold_expression(n, places.get, lambda *parts: parts) for n in (*meta.sizes, *meta.strides)
             ]
             texts[meta] = f"{meta.dtype} {meta.device} {sizes} {meta.requires_grad} {meta.inference}"
+            texts[meta] += f" {id(meta.wrapping)}" if meta.wrapping else ""
         return texts[meta]
 
     def line(node: Node) -> str:

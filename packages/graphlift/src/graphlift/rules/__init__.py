@@ -5,11 +5,14 @@
 
 from graphlift.rules import (  # noqa: F401
     arrays,
+    attention,
     devices,
     differentiation,
+    distributed,
     fields,
     functions,
     higher_order,
+    kernel_flags,
     markers,
     modes,
     modules,
@@ -21,6 +24,7 @@ from graphlift.rules import (  # noqa: F401
     replacing,
     sizes,
     text,
+    triton_kernels,
     values,
 )
 from graphlift.rules.custom import pure, traced_as

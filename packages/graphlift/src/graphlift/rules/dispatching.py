@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from graphlift.compat import overrides
+from graphlift.compat import overrides, wrappers
 from graphlift.rules import polyfills
 from graphlift.tracing.overrides import Overridden
 from graphlift.tracing.pending import Pending
@@ -135,6 +135,8 @@ def _double(value: Variable) -> Any:
     value = value.force()
     if type(value) is Tensor:
         blank = torch.zeros([1] * len(value.meta.sizes), dtype=value.meta.dtype, device="cpu")
+        if wrappers.can_flatten(value.kind):
+            return wrappers.make_wrapper(value.kind, blank.shape, dtype=blank.dtype)
         return blank.as_subclass(value.kind)
     if type(value) is Number:
         return value.hint

@@ -5,6 +5,7 @@ Where a function cannot be a graph, the whole call runs eagerly.
 
 from __future__ import annotations
 
+import types
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -14,7 +15,7 @@ from torch.utils.checkpoint import checkpoint
 from graphlift.compat import autograd, higher_order, names
 from graphlift.ir.graph import Effects, Graph, Nested
 from graphlift.ir.metadata import Meta
-from graphlift.rules import fields, functions, polyfills  # noqa: F401  (their rules come first)
+from graphlift.rules import fields, functions, loops, polyfills  # noqa: F401  (their rules come first)
 from graphlift.rules.rulebook import RULES
 from graphlift.tracing import trees
 from graphlift.tracing.breaks import NESTED_GRAPH
@@ -22,7 +23,18 @@ from graphlift.tracing.recorder import TorchTracer
 from graphlift.tracing.subgraphs import Subgraph
 from graphlift.tracing.tensor import Tensor
 from graphlift_variables import Call, Constant, Outcome, Unsupported, Variable
-from graphlift_variables.extend import FALSE, NONE, TRUE, Rule, boolean, by_rule, exact_items, new_tuple
+from graphlift_variables.extend import (
+    CELL_CONTENTS,
+    CLOSURE,
+    FALSE,
+    NONE,
+    TRUE,
+    Rule,
+    boolean,
+    by_rule,
+    exact_items,
+    new_tuple,
+)
 
 _CHECKPOINT_OPTIONS = ("context_fn", "determinism_check", "debug", "early_stop")
 
@@ -38,8 +50,12 @@ def _checkpoint(
     **kwargs: Variable,
 ) -> Outcome:
     recorder, subgraph = tracer.recorder, Subgraph(tracer, "checkpoint")
+    if use_reentrant.is_singleton(True) and recorder.modes.state.grad and not kwargs:
+        return loops.reentrant(tracer, function, args, preserve_rng_state)
     if not use_reentrant.is_singleton(False) or not kwargs.keys().isdisjoint(_CHECKPOINT_OPTIONS):
-        raise Unsupported(NESTED_GRAPH, "checkpoint is reentrant, or has options beyond preserve_rng_state")
+        raise Unsupported(
+            NESTED_GRAPH, "checkpoint gives a warning, or has options beyond preserve_rng_state"
+        )
     if not recorder.modes.state.grad:
         return Call(function, args, kwargs)
     outer, recorder.writes.random_devices = recorder.writes.random_devices, set()
@@ -171,11 +187,10 @@ def _vmap(
     )
 
 
-@RULES.call(higher_order.GRAD_AND_VALUE)
-def _grad_and_value(
-    tracer: TorchTracer, function: Variable, argnums: Variable, has_aux: Variable, args: Any, kwargs: Any, /
-) -> Variable:
-    subgraph, arguments, chosen = Subgraph(tracer, "grad"), list(args.force().items), argnums.constant()
+def _differentiated(
+    tracer: TorchTracer, subgraph: Subgraph, arguments: list[Variable], chosen: Any
+) -> tuple[Variable, list[Tensor]]:
+    """The `chosen` arguments and their tensors. Stand-ins take their places."""
     positions = chosen if type(chosen) is tuple else (chosen,)
     if not positions or not all(type(at) is int and 0 <= at < len(arguments) for at in positions):
         raise Unsupported(NESTED_GRAPH, "argnums of grad does not count arguments from the first")
@@ -188,6 +203,67 @@ def _grad_and_value(
     for at in positions:
         stand_ins = (subgraph.stand_in(each.meta.needing_grad()) for each, _ in trees.leaves(arguments[at]))
         arguments[at] = trees.refilled(arguments[at], stand_ins)
+    return weights if type(chosen) is tuple else weights.items[0], tensors
+
+
+@RULES.call(polyfills.jacobian)
+def _jacobian(
+    tracer: TorchTracer,
+    name: Variable,
+    function: Variable,
+    argnums: Variable,
+    has_aux: Variable,
+    chunk_size: Variable,
+    /,
+    *args: Variable,
+) -> Variable:
+    subgraph, arguments = Subgraph(tracer, name.constant()), list(args)
+    weights, tensors = _differentiated(tracer, subgraph, arguments, argnums.constant())
+    result = _transformed(tracer, subgraph, function, arguments, {}, needs_grad=True).force()
+    parts = exact_items(result) if has_aux.constant() and result.kind is tuple else [result]
+    if len(parts) != 1 + bool(has_aux.constant()):
+        raise subgraph.refusal("returns something else than has_aux says")
+    body, operands = _graph_of(subgraph, [tensor for tensor, _ in trees.leaves(result)])
+    options = name.constant(), len(tensors), len(trees.leaves(parts[0])), chunk_size.constant()
+    made = _record(tracer, higher_order.jacobian, [body], [tracer.adopt(options), *tensors, *operands])
+    rows = trees.map_leaves(lambda leaf, label: trees.refilled(weights, made), parts[0])
+    return new_tuple(tracer, [rows, trees.refilled(parts[1], made)]) if len(parts) > 1 else rows
+
+
+RULES.trace_as(torch.func.jacrev, polyfills.jacrev)
+RULES.trace_as(torch.func.jacfwd, polyfills.jacfwd)
+
+
+def _made_earlier(wrapper: types.FunctionType) -> Rule:
+    """What `jacrev` or `jacfwd` gave before the trace began."""
+
+    def rule(tracer: TorchTracer, /, *args: Variable) -> Outcome:
+        cells = tracer.wrap(wrapper).known(CLOSURE).force().items  # type: ignore[attr-defined]
+        held = {
+            name: cell.force().field(CELL_CONTENTS)
+            for name, cell in zip(wrapper.__code__.co_freevars, cells, strict=True)
+        }
+        if "randomness" in held and held["randomness"].constant() != "error":
+            raise Unsupported(NESTED_GRAPH, "jacfwd is allowed to draw random numbers")
+        name = Constant(wrapper.__code__.co_qualname.partition(".")[0])
+        options = held["func"], held["argnums"], held["has_aux"], held.get("chunk_size", NONE)
+        return _jacobian(tracer, name, *options, *args)
+
+    return rule
+
+
+@RULES.finder
+def _find(function: Any) -> Rule | None:
+    is_one = type(function) is types.FunctionType and function.__code__ in higher_order.JACOBIANS
+    return _made_earlier(function) if is_one else None
+
+
+@RULES.call(higher_order.GRAD_AND_VALUE)
+def _grad_and_value(
+    tracer: TorchTracer, function: Variable, argnums: Variable, has_aux: Variable, args: Any, kwargs: Any, /
+) -> Variable:
+    subgraph, arguments = Subgraph(tracer, "grad"), list(args.force().items)
+    weights, tensors = _differentiated(tracer, subgraph, arguments, argnums.constant())
     result = _transformed(
         tracer, subgraph, function, arguments, kwargs.force().load(), needs_grad=True
     ).force()
@@ -196,7 +272,7 @@ def _grad_and_value(
         raise subgraph.refusal("returns something else than has_aux says")
     body, operands = _graph_of(subgraph, [tensor for tensor, _ in trees.leaves(result)])
     made = _record(tracer, higher_order.differentiated, [body], [Constant(len(tensors)), *tensors, *operands])
-    grads = trees.refilled(weights if type(chosen) is tuple else weights.items[0], made)
+    grads = trees.refilled(weights, made)
     return new_tuple(tracer, [grads, trees.refilled(result, made)])
 
 

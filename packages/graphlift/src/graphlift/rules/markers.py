@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from graphlift.compat import higher_order, markers, names
+from graphlift.compat import distributed, higher_order, markers, names
 from graphlift.compat.markers import Mark
 from graphlift.ir.graph import Effects
 from graphlift.rules import polyfills
@@ -38,6 +38,8 @@ def _in_optim(tracer: TorchTracer) -> bool:
 def _is_dynamo_compiling(tracer: TorchTracer) -> Variable:
     """Where torch itself asks, it goes on to hand Dynamo things that nothing else can run."""
     caller = tracer.user_frames()[-1:]
+    if any(each.program.code in higher_order.ASK_FOR_DYNAMO for each in caller):
+        return boolean(True)
     return boolean(not any(str(each.scope.real.get("__name__")).startswith("torch.") for each in caller))
 
 
@@ -116,6 +118,11 @@ def _find(function: Any) -> Rule | None:
     if mark is None:
         home = str(function.__globals__.get("__name__"))
         is_eager = home.startswith(names.EAGER_MODULES) and function.__code__ not in _PLAIN
+        is_eager = (
+            is_eager
+            and function.__code__ not in higher_order.JACOBIANS
+            and not distributed.is_plain(function)
+        )
         return _between_graphs(function) if is_eager else None
     if mark in _MARKED:
         return _MARKED[mark]

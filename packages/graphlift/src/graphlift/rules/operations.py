@@ -12,13 +12,13 @@ from typing import Any
 import numpy
 import torch
 
-from graphlift.compat import facts, markers, names
+from graphlift.compat import facts, markers, names, targets
 from graphlift.rules import numbers, polyfills
 from graphlift.rules.dispatching import overridable
 from graphlift.rules.rulebook import RULES
 from graphlift.tracing import counters, ranges, scalars
 from graphlift.tracing.breaks import ARGUMENT, DATA_SHAPE, OVERRIDE, TENSOR_DATA, TENSOR_KIND, TENSOR_STATE
-from graphlift.tracing.indexing import select_varying, with_ints
+from graphlift.tracing.indexing import indexed, select_varying, with_ints
 from graphlift.tracing.overrides import Overridden
 from graphlift.tracing.pending import Pending
 from graphlift.tracing.recorder import TorchTracer
@@ -51,11 +51,15 @@ def record(
         return tracer.recorder.query(target, name, args, kwargs)
     if target == "new" and len(args) == 2 and args[1].kind is torch.Size:  # A node would hold a tuple.
         target = name = "new_empty"
+    if target is operator.getitem and tracer.recorder.indexes_by_tensor and (made := indexed(tracer, *args)):
+        return made
     if target is operator.getitem or target is operator.setitem:
         tensor, key = select_varying(tracer, args[0], args[1])
         if key is None and target is operator.getitem:
             return tensor
         args = (tensor, key or Constant(...), *args[2:])
+    if name in facts.HEED_FLAGS and (switched := tracer.recorder.modes.kernel_flags_for(name)):
+        return _record_under_flags(tracer, *switched, target, name, args, kwargs)
     increases = counters.increases(args, kwargs) if name in counters.ADDITIONS else {}
     try:
         result: Variable = tracer.recorder.call(target, name, args, kwargs)
@@ -71,6 +75,26 @@ def record(
         if not result.meta.sizes:
             scalars.note(tracer, name, args, kwargs, result)
     return result
+
+
+def _record_under_flags(
+    tracer: TorchTracer,
+    caller: Any,
+    flags: tuple[Any, ...],
+    target: Any,
+    name: str,
+    args: Sequence[Variable],
+    kwargs: Mapping[str, Variable],
+) -> Variable:
+    recorder, spelling = tracer.recorder, targets.name_of(target)
+    if spelling is None or type(target) is str:
+        raise Unsupported(ARGUMENT, f"{name} is called under flags that the function has switched")
+    start = len(recorder.nodes)
+    made = recorder.call(caller, name, (tracer.adopt(flags), Constant(spelling), *args), kwargs)
+    for node in recorder.nodes[start:] if name in facts.USE_CUDNN else ():
+        if node.target is caller:
+            node.effects = node.effects._replace(eager=f"{name} runs under cudnn.flags")
+    return made
 
 
 def _record_with_data(

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from graphlift.compat import names, overrides
+from graphlift.compat import distributed, names, overrides, wrappers
 from graphlift.rules import legacy, polyfills
 from graphlift.rules.dispatching import overridable
 from graphlift.rules.rulebook import RULES
@@ -23,16 +23,11 @@ from graphlift_variables.extend import FALSE, NONE, Class, Method, boolean, by_r
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
 
 
-def has_override(tracer: TorchTracer, kind: type) -> bool:
-    found = None if kind is torch.Tensor else tracer.lookup(kind, "__torch_function__")
-    return found is not None and not found.is_singleton(overrides.NO_OVERRIDE)
-
-
 def _admit(tracer: TorchTracer, kind: type) -> bool:
     """Whether graphs can take tensors of this class."""
-    if names.intercepts_dispatch(kind):
+    if names.intercepts_dispatch(kind) != wrappers.can_flatten(kind) or distributed.is_under_way(kind):
         return False
-    if has_override(tracer, kind):
+    if tracer.recorder.overrides.is_overridden_by(kind):
         tracer.recorder.overrides.kinds.add(kind)
     return True
 
@@ -51,6 +46,9 @@ def _load(tracer: TorchTracer, source: Source, value: object) -> Variable:
 def _recast(tracer: TorchTracer, how: Any, tensor: Variable, cls: Variable) -> Variable:
     cls = cls.force()
     is_tensor_class = type(cls) is Class and cls.source is not None and issubclass(cls.real, torch.Tensor)
+    is_tensor_class = is_tensor_class and not any(
+        map(names.intercepts_dispatch, (tensor.kind, cls.constant()))
+    )
     if type(tensor.force()) is not Tensor or not is_tensor_class or not _admit(tracer, cls.constant()):
         raise Unsupported(TENSOR_KIND, "a tensor changes to a class that graphs cannot hold")
     disablers = tracer.recorder.overrides.disablers
@@ -86,13 +84,33 @@ def _make_subclass(
     return _recast(tracer, torch.detach, data, cls) if grad.is_singleton(False) else None
 
 
+@RULES.call(wrappers.make_wrapper)
+def _make_wrapper(
+    tracer: TorchTracer, cls: Variable, size: Variable, /, **options: Variable
+) -> Variable | None:
+    """It is real only if it outlives the trace. Until then its attributes are all that is used of it."""
+    kind, recorder = cls.constant(), tracer.recorder
+    if not options.keys() <= {"device", "dtype", "requires_grad", "layout"} or not _admit(tracer, kind):
+        return None
+    if not options.get("requires_grad", FALSE).is_singleton(False) or recorder.overrides.modes_apply():
+        return None
+    made = Tensor(tracer, kind)
+    made.shell, made.known_meta = (
+        ((cls, size), options),
+        recorder.meta_of(torch.empty, "empty", (size,), options),
+    )
+    return made
+
+
 @RULES.call(*overrides.has_override_variadic)
 def _any_overrides(tracer: TorchTracer, /, *values: Variable) -> Variable:
     state = tracer.recorder.overrides
     if values and state.modes_apply():
         return boolean(True)
     kinds = [value.kind for value in values if value.kind not in _PLAIN]
-    return boolean(any(has_override(tracer, kind) for kind in kinds) and state.subclasses_apply())
+    return boolean(
+        any(tracer.recorder.overrides.is_overridden_by(kind) for kind in kinds) and state.subclasses_apply()
+    )
 
 
 @RULES.call(overrides.has_override)

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch import Size, Tensor
 from torch.nn import Module
 
+from graphlift.compat.higher_order import scan_as_tree, tree_unflatten
 from graphlift.compat.names import MEMBER_TABLES
 from graphlift.compat.overrides import DeviceMode, modes_apply, pop_mode, push_mode
 from graphlift_variables.extend import untraceable
@@ -156,3 +158,38 @@ def of_float(function: Any, value: Any) -> Any:
 
 def call_hooked(hook: Any, /, *args: Any, **kwargs: Any) -> Any:
     return hook.module._call_impl(*args, **kwargs)
+
+
+def associative_scan(combine: Any, leaves: Any) -> Any:
+    """The result has the structure of what `combine` gives."""
+    scanned = scan_as_tree(combine, leaves)
+    return tree_unflatten(scanned, combine.keywords["spec"])
+
+
+def jacobian(name: str, function: Any, argnums: Any, has_aux: bool, chunk_size: Any, *args: Any) -> Any:
+    chunks = {"chunk_size": chunk_size} if chunk_size else {}
+    return getattr(torch.func, name)(function, argnums, has_aux=has_aux, **chunks)(*args)
+
+
+def jacrev(func: Any, argnums: Any = 0, *, has_aux: bool = False, chunk_size: Any = None) -> Any:
+    if chunk_size is not None and chunk_size <= 0:
+        untraceable("a chunk_size that is not positive")
+    return lambda *args: jacobian("jacrev", func, argnums, has_aux, chunk_size, *args)
+
+
+def jacfwd(func: Any, argnums: Any = 0, has_aux: bool = False) -> Any:
+    return lambda *args: jacobian("jacfwd", func, argnums, has_aux, None, *args)
+
+
+def by_index(function: Any, *args: Any) -> Any:
+    """While this is traced, a subscript of tensors with no dimensions does not read their values."""
+    return untraceable("a mask that is made outside a trace")
+
+
+def create_mask(mod_fn: Any, B: Any, H: Any, Q_LEN: int, KV_LEN: int, device: Any = None) -> Any:
+    if device is None or mod_fn.__code__.co_argcount - len(mod_fn.__defaults__ or ()) != 4:
+        untraceable("a mask of scores, or on no given device")
+    for axis in (3, 2, 1, 0):
+        mod_fn = torch.vmap(mod_fn, tuple([0 if each == axis else None for each in range(4)]))
+    lengths = 1 if B is None else B, 1 if H is None else H, Q_LEN, KV_LEN
+    return by_index(mod_fn, *[torch.arange(0, length, device=device) for length in lengths])

@@ -37,7 +37,10 @@ class Overlap:
 
     def __init__(self, job: Job, written: Sequence[int]) -> None:
         inputs, taken = job.graph.inputs, set(written)
-        others = [at for at, node in enumerate(inputs) if node.meta is not None and at not in taken]
+        others = [
+            at for at, node in enumerate(inputs) if node.meta and not node.meta.wrapping and at not in taken
+        ]
+        written = [at for at in written if not inputs[at].meta.wrapping]  # type: ignore[union-attr]
         self._written, self._others = pick(written), pick(others)
         self._are_static = all(node.meta is None or node.meta.is_static for node in inputs)
         self._last: tuple[list[int], list[int], list[Span]] = [], [], []

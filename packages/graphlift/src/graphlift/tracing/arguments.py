@@ -10,7 +10,7 @@ import numpy
 import torch
 
 from graphlift.backends.floats import accepts_varying_float
-from graphlift.compat import facts
+from graphlift.compat import distributed, facts
 from graphlift.ir.graph import Node
 from graphlift.tracing.breaks import ARGUMENT
 from graphlift.tracing.inputs import Inputs
@@ -32,6 +32,7 @@ class Arguments:
     __slots__ = (
         "args",
         "generator",
+        "has_wrappers",
         "inputs",
         "is_opaque",
         "is_static",
@@ -64,6 +65,7 @@ class Arguments:
         """What to give a fake operation for each number that varies."""
         self.reads_data = reads_data
         """Whether the operation may look at the data of tensors to find the shape of its result."""
+        self.has_wrappers = False
         self.generator: Source | None = None
         """That of the program's own which it draws from."""
         self.is_opaque = False
@@ -112,7 +114,11 @@ class Arguments:
         if kind is Tensor:
             return self._tensor(value)
         if kind is Constant:
-            return self._constant(value.value)
+            return (
+                self._description(value.value)
+                if value.kind in distributed.DESCRIPTIONS
+                else self._constant(value.value)
+            )
         if kind is Number:
             return self._int(value) if value.kind is int else self._constant(value.constant())
         if kind is Pending:
@@ -143,6 +149,7 @@ class Arguments:
             self.tensors.append(tensor)
             self.key.append(meta)
             self.is_static &= meta.is_static
+            self.has_wrappers |= meta.wrapping is not None
         return self.inputs.operand(tensor)
 
     def _constant(self, value: Any) -> Any:
@@ -156,6 +163,12 @@ class Arguments:
         else:
             raise Unsupported(ARGUMENT, f"{self.name} is given a {kind.__name__}")
         return value
+
+    def _description(self, value: object) -> Node:
+        node = self.inputs.constant_input(value)
+        self.numbers[node], self.has_wrappers = value, True
+        self.key.append(value)
+        return node
 
     def _int(self, number: Number) -> Node:
         return self._symbolic(*self.inputs.int_operand(number))

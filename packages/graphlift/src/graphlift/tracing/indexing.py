@@ -11,7 +11,7 @@ from graphlift.tracing.pending import Pending
 from graphlift.tracing.recorder import TorchTracer
 from graphlift.tracing.tensor import Tensor
 from graphlift_variables import Constant, Variable
-from graphlift_variables.extend import Number, Slice, Tuple, new_slice, new_tuple
+from graphlift_variables.extend import Number, Slice, Tuple, new_list, new_slice, new_tuple
 
 _INDEX_DTYPES = (torch.int64, torch.int32, torch.int16, torch.int8)
 
@@ -28,6 +28,20 @@ def select_varying(tracer: TorchTracer, tensor: Variable, key: Variable) -> tupl
         operands = tensor, Constant(sum(widths[:at])), parts.pop(at)
         tensor = tracer.recorder.call(torch.select, "select", operands, reads_data=operands[2].is_pending)
     return tensor, new_tuple(tracer, parts) if parts else None
+
+
+def indexed(tracer: TorchTracer, tensor: Variable, key: Variable) -> Variable | None:
+    """`tensor[key]` for a key of tensors and ints, without reading any of them."""
+    key, recorder = key.force(), tracer.recorder
+    parts = [part.force() for part in key.items] if type(key) is Tuple and key.kind is tuple else [key]
+    if not all(type(part) is Tensor or part.kind is int for part in parts):
+        return None
+    options = {"device": Constant(tensor.force().meta.device)}  # type: ignore[attr-defined]
+    empty = new_tuple(tracer, ())
+    parts = [
+        x if type(x) is Tensor else recorder.call(torch.full, "full", (empty, x), options) for x in parts
+    ]
+    return recorder.call(torch.ops.aten.index.Tensor, "index", (tensor, new_list(tracer, parts)))
 
 
 def with_ints(tracer: TorchTracer, key: Variable, *, is_bound: bool = False) -> Variable:

@@ -43,6 +43,11 @@ def infer(target: Any, arguments: Arguments, modes: Modes) -> Signature:
 
 def _work_out(target: Any, arguments: Arguments, modes: Modes, shapes: Shapes | None) -> Signature:
     name, trial = arguments.name, _Trial(target, arguments, shapes)
+    if arguments.has_wrappers:
+        with modes.state.applied(), overrides.DisableSubclasses():
+            return trial.observe_at_present_sizes()._replace(
+                eager=f"{name} is dispatched to a tensor subclass"
+            )
     with modes.state.applied():
         signature = trial.observe()
         conduct = trial.mode.conduct
@@ -109,6 +114,13 @@ class _Trial:
         with shapes.symbols.reading_data(arguments.reads_data) as made:
             signature = self._observe(self.mode, shapes.symbols.value, arguments.numbers, shapes.term_of)
         return signature._replace(has_new_sizes=bool(made) or arguments.is_opaque)
+
+    def observe_at_present_sizes(self) -> Signature:
+        """The code of a subclass need not know of symbols, so they are fixed."""
+        shapes, numbers = self._shapes, self._arguments.numbers
+        numbers = {node: int(each) if type(each) is torch.SymInt else each for node, each in numbers.items()}
+        value = (lambda term: int(shapes.symbols.value(term))) if shapes else int
+        return self._observe(fakes.static_mode(), value, numbers, int)
 
     def _observe(
         self, mode: fakes.WatchedMode, value: Callable[[Any], Any], numbers: dict[Any, Any], term_of: Any

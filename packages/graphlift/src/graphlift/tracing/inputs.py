@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from graphlift.compat import markers, names
+from graphlift.compat import markers, names, wrappers
 from graphlift.compat.tensor_access import storage_of
 from graphlift.ir.graph import Input, Node
 from graphlift.ir.metadata import Meta
@@ -16,9 +16,10 @@ from graphlift.runtime.runner import float_tensor
 from graphlift.tracing.breaks import TENSOR_KIND, TENSOR_STATE
 from graphlift.tracing.pending import Pending
 from graphlift.tracing.tensor import Tensor
-from graphlift_guards import Distinct, Guard, TensorMatches, TypeIs
+from graphlift_guards import Distinct, Guard, Is, TensorMatches, TypeIs
 from graphlift_guards.extend import leaves_of
 from graphlift_interpreter.extend import FrameTracer
+from graphlift_sources import Constant as Root
 from graphlift_sources import Source, TensorFacts
 from graphlift_sources.extend import facts_of
 from graphlift_variables import Unsupported, Variable
@@ -71,6 +72,10 @@ class Inputs:
 
     def operand(self, tensor: Tensor) -> Node:
         if tensor.node is None:
+            if tensor.source is None:
+                raise Unsupported(
+                    TENSOR_KIND, f"a {tensor.kind.__name__} that the function makes is an operand"
+                )
             tensor.node = self.node(tensor)
         if self.seen is not None:
             self.seen[tensor.node] = tensor
@@ -78,6 +83,12 @@ class Inputs:
 
     def object_input(self, source: Source, value: object) -> Input:
         return self.objects.setdefault(source, (Input(object, f"o{len(self.objects)}"), value))[0]
+
+    def constant_input(self, value: object) -> Input:
+        self._tracer.limit_to_process(f"it holds a {type(value).__name__}")
+        return self.object_input(
+            self._tracer.state.setdefault((Input, id(value)), Root((value,)).item(0)), value
+        )
 
     def overrides_functions(self, value: Variable) -> bool:
         """Whether it is no tensor, and has a `__torch_function__`."""
@@ -96,14 +107,20 @@ class Inputs:
             raise Unsupported(TENSOR_KIND, f"{source.name} is not a plain dense tensor")
         sizes: tuple[Any, ...] = facts.sizes
         strides: tuple[Any, ...] = facts.strides
+        wrapping = wrappers.wrapping_of(tensor.real)
+        if wrapping is not None:
+            self._tracer.require(Is(source.query(wrappers.wrapping_of), wrapping))
+            self._tracer.limit_to_process("it takes a tensor subclass")
         varying = (
-            None if issubclass(tensor.kind, torch.nn.Parameter) else self._varying(tensor, source, facts)
+            None
+            if wrapping or issubclass(tensor.kind, torch.nn.Parameter)
+            else self._varying(tensor, source, facts)
         )
         if varying is not None:
             sizes, strides = self.shapes().layout(source, sizes, strides, varying)
         if not facts.requires_grad:
             self._require_apart(self._with_history, [tensor])
-        meta = Meta(facts.dtype, facts.device, sizes, strides, facts.requires_grad, facts.inference)
+        meta = Meta(facts.dtype, facts.device, sizes, strides, facts.requires_grad, facts.inference, wrapping)
         if not meta.is_static:
             sizes, strides = (tuple(n if type(n) is int else None for n in each) for each in (sizes, strides))
         self._tracer.require(

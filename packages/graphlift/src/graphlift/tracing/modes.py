@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from graphlift.compat import autograd, facts, names
+from graphlift.compat import autograd, facts, kernel_flags, names
 from graphlift.ir.modes import State
 from graphlift.tracing.breaks import FOREIGN_MODE, NESTED_GRAPH
 from graphlift_effects import Emitter, Write
@@ -69,6 +69,17 @@ class Modes:
         if key[0] is torch.is_autocast_enabled:
             self._autocast_devices.add(key[1])
         self.state = self._current()
+
+    def kernel_flags_for(self, name: str) -> tuple[Callable[..., Any], tuple[Any, ...]] | None:
+        """If the trace has switched flags that the operation heeds: what calls it under them, and those."""
+        if name in facts.ATTEND and any(map(self._is_switched, kernel_flags.ATTENTION)):
+            return kernel_flags.under_attention_flags, tuple(map(self.read, kernel_flags.ATTENTION))
+        if name in facts.USE_CUDNN and self._is_switched(kernel_flags.cudnn_flags):
+            return kernel_flags.under_cudnn_flags, self.read(kernel_flags.cudnn_flags)
+        return None
+
+    def _is_switched(self, getter: object) -> bool:
+        return (getter,) in self._changed and self._changed[getter,] != self._found[getter,]
 
     def log(self, function: Callable[..., object], *args: Variable) -> None:
         """Note the real call that makes a switch."""

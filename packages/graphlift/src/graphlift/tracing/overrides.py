@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from graphlift.compat import overrides
+from graphlift.compat import overrides, wrappers
 from graphlift.tracing.breaks import OVERRIDE
 from graphlift_effects import Emitter
 from graphlift_guards import Equals, Is
@@ -64,6 +64,10 @@ class Overrides:
     def modes_apply(self) -> bool:
         return bool(self.stack) and not self.all_disabled()
 
+    def is_overridden_by(self, kind: type) -> bool:
+        found = None if kind is torch.Tensor else self._tracer.lookup(kind, "__torch_function__")
+        return found is not None and not found.is_singleton(overrides.NO_OVERRIDE)
+
     def apply_to(self, tensors: Iterable[Variable]) -> bool:
         if self.stack and not self.all_disabled():
             return True
@@ -72,7 +76,7 @@ class Overrides:
     def make_plain(self, origins: list[Any], values: list[Any]) -> None:
         """Give the graph an alias in place of each input that has an override."""
         for position, value in enumerate(values if self.kinds else ()):
-            if type(value) in self.kinds:
+            if type(value) in self.kinds and not wrappers.can_flatten(type(value)):
                 origins[position] = origins[position].query(overrides.as_class, torch.Tensor)
                 values[position] = overrides.as_class(value, torch.Tensor)
 

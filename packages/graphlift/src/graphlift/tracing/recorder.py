@@ -11,7 +11,7 @@ import torch
 
 from graphlift.backends.compilations import Compilations
 from graphlift.backends.graph_call import TorchGraphCall
-from graphlift.compat import facts, names, overrides
+from graphlift.compat import facts, fakes, names, overrides, targets, wrappers
 from graphlift.ir.graph import PURE, Effects, Graph, Node, identity, keep_unused, restated
 from graphlift.ir.job import Job
 from graphlift.ir.metadata import Meta
@@ -24,7 +24,7 @@ from graphlift.tracing.modes import Modes
 from graphlift.tracing.numbers import Numbers
 from graphlift.tracing.overrides import Overridden, Overrides
 from graphlift.tracing.signatures import Group, Result, Signature, Symbolic, results_in
-from graphlift.tracing.tensor import Tensor
+from graphlift.tracing.tensor import Inner, Tensor
 from graphlift.tracing.writes import Writes
 from graphlift_effects import Emitter
 from graphlift_guards import Guard, Holds
@@ -72,6 +72,8 @@ class Recorder(GraphRecorder):
         self.runs_once = False
         self.is_transformed = False
         """Whether this is inside a function that `vmap` or `grad` was given."""
+        self.indexes_by_tensor = False
+        """Whether a tensor with no dimensions in a subscript stands for all positions at once."""
         self._views: dict[object, list[Tensor]] = {}
         """By family, the views that a write to any of them could give a history."""
         self._outputs: dict[Node, str] = {}
@@ -116,6 +118,12 @@ class Recorder(GraphRecorder):
         arguments = Arguments(self.inputs, target, name, args, kwargs)
         return self._variable(self._infer(target, arguments).result, None, arguments.tensors)
 
+    def meta_of(
+        self, target: Any, name: str, args: Sequence[Variable], kwargs: Mapping[str, Variable]
+    ) -> Meta:
+        """That of the tensor which a call would give."""
+        return self._infer(target, Arguments(self.inputs, target, name, args, kwargs)).result.meta  # type: ignore[no-any-return]
+
     def call(
         self,
         target: Any,
@@ -143,6 +151,8 @@ class Recorder(GraphRecorder):
         elif not _holds_only_tensors(result) or not (result or signature.written or signature.is_fallible):
             raise Unsupported(UNMODELLED, f"{name} gives something other than tensors")
         node = self.append(Node(target, arguments.args, arguments.kwargs))
+        if arguments.has_wrappers:
+            self._dispatch(node, name)
         if signature.written or signature.is_fallible or signature.is_random or signature.makes_leaf:
             self._note_effects(node, name, signature, tensors)
         elif type(result) is not Result or result.shares_with is None:
@@ -156,6 +166,13 @@ class Recorder(GraphRecorder):
         if signature.has_new_sizes:
             self._data_shapes.bind(made, name, tensors)
         return made
+
+    def _dispatch(self, node: Node, name: str) -> None:
+        spelling = targets.name_of(node.target)
+        if spelling is None or self.inputs.seen is not None:
+            raise Unsupported(TENSOR_KIND, f"{name} is given a tensor subclass")
+        node.target, node.args = wrappers.dispatched, (spelling, *node.args)
+        self.backward_objections[node] = "the backward pass goes through a tensor subclass"
 
     def test(
         self, target: Any, name: str, args: Sequence[Variable], kwargs: Mapping[str, Variable]
@@ -302,6 +319,8 @@ class Recorder(GraphRecorder):
         else:
             made = Tensor(self.tracer, torch.Tensor)
             made.known_meta = result.meta
+            if result.meta.wrapping is not None:
+                self._make_wrapper(made, result.meta.wrapping)
         made.node = node
         if result.same_as is None and result.shares_with is not None:
             base = tensors[result.shares_with]
@@ -314,6 +333,15 @@ class Recorder(GraphRecorder):
                 if not result.meta.requires_grad:
                     self._views.setdefault(base.family, [base]).append(made)
         return made
+
+    def _make_wrapper(self, made: Tensor, wrapping: wrappers.Wrapping) -> None:
+        made.kind = wrapping.kind
+        if self.overrides.is_overridden_by(wrapping.kind):
+            self.overrides.kinds.add(wrapping.kind)
+        blank = made.meta.fake(fakes.static_mode())
+        made.namespace().entries.update(
+            {name: Inner(made, name, value) for name, value in vars(blank).items()}
+        )
 
     def begin(self, out: Emitter) -> None:
         self._outputs = {}

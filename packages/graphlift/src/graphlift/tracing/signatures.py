@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from graphlift.compat import fakes
+from graphlift.compat import fakes, wrappers
 from graphlift.ir.metadata import Meta
 from graphlift.tracing.breaks import DATA_SHAPE, NO_FAKE, TENSOR_DATA, TENSOR_KIND
 from graphlift_variables import Unsupported
@@ -139,7 +139,12 @@ class Reader:
             raise Unsupported(TENSOR_KIND, "the result is a lazily conjugated tensor")
         *layout, requires_grad = form or (tensor.shape, tensor.stride(), tensor.requires_grad)
         sizes, strides = (tuple(map(self.term_of, each)) for each in layout)
-        return Meta(tensor.dtype, tensor.device, sizes, strides, requires_grad, tensor.is_inference())
+        wrapping = wrappers.wrapping_of(tensor)
+        if wrapping is not None:
+            sizes, strides = (tuple(map(int, each)) for each in layout)
+        return Meta(
+            tensor.dtype, tensor.device, sizes, strides, requires_grad, tensor.is_inference(), wrapping
+        )
 
     def describe(self, value: Any) -> Any:
         if isinstance(value, torch.Tensor):

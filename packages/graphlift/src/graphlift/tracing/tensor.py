@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Protocol
 
 import torch
 
-from graphlift.compat import names, overrides
+from graphlift.compat import fakes, names, overrides, wrappers
 from graphlift.ir.graph import Node
 from graphlift.ir.metadata import Meta
 from graphlift_effects import Emitter
 from graphlift_sources import Source
-from graphlift_variables import Instance, Outcome, Tracer, Variable
+from graphlift_variables import Constant, Instance, Outcome, Tracer, Variable
 
 GRAD = vars(names.TensorBase)["grad"]
 
@@ -53,7 +53,7 @@ class Recording(Protocol):
 class Tensor(Instance):
     """An input's metadata is read, and guarded, when it is first needed."""
 
-    __slots__ = ("family", "known_meta", "node", "storage")
+    __slots__ = ("family", "known_meta", "node", "shell", "storage")
     is_array = hashes_by_identity = True
     operators: ClassVar[Callable[[Any, Any, Sequence[Variable]], Outcome | None]]
     overridden_getter: ClassVar[Callable[[Any, Any, Tensor], Outcome]]
@@ -66,6 +66,8 @@ class Tensor(Instance):
         self.known_meta: Meta | None = None
         self.node: Node | None = None
         self.storage = Storage(source)
+        self.shell: tuple[Sequence[Variable], Mapping[str, Variable]] | None = None
+        """If the trace has made it as a wrapper with no data: what that was given."""
         self.family: object = source
         """What identifies the base that it is a view of, or itself; None until it has a view."""
 
@@ -85,6 +87,14 @@ class Tensor(Instance):
 
     def read_field(self, descriptor: Any) -> Outcome | None:
         if not _is_torch_field(descriptor):
+            if (
+                self.source is None
+                and self.shell is None
+                and self.meta.wrapping
+                and descriptor.__name__ != "__dict__"
+            ):
+                blank = self.meta.fake(fakes.static_mode())
+                return Inner(self, descriptor.__name__, descriptor.__get__(blank)).force()
             return None
         if self._recording.is_overridden(self):
             return Tensor.overridden_getter(self.tracer, descriptor, self)
@@ -109,10 +119,55 @@ class Tensor(Instance):
             out.line(f"{out.constant(overrides.set_grad)}({name}, {out.value(grad)})")
 
     def allocate(self, out: Emitter) -> str:
+        if self.shell is not None:
+            keywords = "".join(f", {key}={out.value(value)}" for key, value in self.shell[1].items())
+            given = out.values(self.shell[0])
+            out.settle()
+            return f"{out.constant(wrappers.make_wrapper)}({given}{keywords})"
         name = self._recording.output(self, out)
+        if self.meta.wrapping is not None:
+            entries = self.namespace().entries
+            for key in [key for key, value in entries.items() if type(value) is Inner]:
+                del entries[key]
+            return name
         if self.kind is torch.Tensor:
             return name
         return f"{out.constant(overrides.with_class)}({name}, {self.class_name(out)})"
+
+
+class Inner(Variable):
+    """An attribute of a wrapper that an operation gives. `sample` is that of a fake one."""
+
+    __slots__ = ("name", "owner", "resolved", "sample")
+
+    def __init__(self, owner: Tensor, name: str, sample: object) -> None:
+        self.owner, self.name, self.sample = owner, name, sample
+        self.resolved: Variable | None = None
+
+    @property
+    def kind(self) -> type:  # type: ignore[override]
+        return self.force().kind
+
+    def force(self) -> Variable:
+        tracer = self.owner.tracer
+        if self.resolved is None and isinstance(self.sample, torch.Tensor):
+            self.resolved = tracer.recorder.call(getattr, self.name, (self.owner, Constant(self.name)))
+        elif self.resolved is None:
+            self.resolved = tracer.wrap(self.sample)
+        assert self.resolved is not None
+        return self.resolved
+
+    def is_constant(self, depth: int = 0) -> bool:
+        return self.force().is_constant(depth)
+
+    def constant(self) -> Any:
+        return self.force().constant()
+
+    def is_singleton(self, singleton: object) -> bool:
+        return self.sample is singleton
+
+    def create(self, out: Emitter) -> str:
+        return f"getattr({out.value(self.owner)}, {self.name!r})"
 
 
 def _is_torch_field(descriptor: Any) -> bool:

@@ -91,6 +91,7 @@ class Writes:
         meta = written.owner.meta
         size = math.prod(meta.sizes) if meta.is_static else math.inf
         can_copy = written.keeps_form and meta.dtype in _COPIED_DTYPES and not meta.may_overlap_itself
+        can_copy = can_copy and meta.wrapping is None
         if can_copy and size <= SMALL:
             return "copied"
         if written.is_repeatable:

@@ -30,7 +30,7 @@ def disable(fn: Callable[..., Any] | None = None, recursive: bool = True) -> Any
         raise TypeError(f"only a callable can be disabled, not {type(fn).__name__}")
     run = _run_eagerly if recursive else _run_own_frame_eagerly
 
-    @functools.wraps(fn, updated=("__dict__",) if isinstance(fn, types.FunctionType) else ())
+    @functools.wraps(fn, updated=("__dict__",) if type(fn) is types.FunctionType else ())
     def disabled(*args: Any, **kwargs: Any) -> Any:
         return run(fn, *args, **kwargs)
 

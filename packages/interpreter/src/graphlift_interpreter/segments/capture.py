@@ -134,10 +134,10 @@ class Capture:
         report = Break(cause.reason, cause.detail, tracer.locations())
         request = self.request
         request.runs_once |= cause.reason in ONCE
-        is_excused = cause.reason in CONDITIONAL or cause.reason is NEXT_ITERATION
+        is_excused = cause.reason in CONDITIONAL or cause.reason is NEXT_ITERATION or not tracer.steps
         if not is_excused and (request.refuses_breaks or request.domain.refuses_break(tracer)):
             raise GraphBreakError(report) from None
-        self.report = None if cause.reason is NEXT_ITERATION else report
+        self.report = None if cause.reason in (NEXT_ITERATION, FIRST_USE) else report
         if cause.reason in CONDITIONAL or not tracer.steps:
             self.kept += conditions(tracer)
         elif self.request.causes is not None:

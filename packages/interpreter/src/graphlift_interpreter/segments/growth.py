@@ -114,6 +114,8 @@ def _grow(point: Point, values: Any) -> Found | None:
         started = time.perf_counter()
         why = why_missed(point.dispatcher.checks, point.layout, values) if point.segments else None
         point.drop_dead_segments()
+        if why and point.cache.is_settling:
+            why = why._replace(is_new_path=True)
         _require_allowed(point, why, policy)
         if _is_full(point, why, policy):
             return None

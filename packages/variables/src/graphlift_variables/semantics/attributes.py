@@ -135,6 +135,13 @@ def _find_in_referent(tracer: Tracer, proxy: Variable, name: str) -> Outcome | N
     return get_attribute(tracer, referent_of_proxy(proxy), name)
 
 
+def _find_in_bound_class(tracer: Tracer, cls: Class, name: str) -> Outcome | None:
+    """The metaclass of pybind11 differs from `type` only in how it gives methods."""
+    found = tracer.lookup(cls.real, name)
+    is_method = found is not None and found.kind.__name__ == "instancemethod"
+    return found if is_method else _find_in_class(tracer, cls, name)
+
+
 _FINDERS: dict[type, Finder] = {
     **dict.fromkeys(weakref.ProxyTypes, _find_in_referent),
     type: _find_in_class,
@@ -152,6 +159,8 @@ def _is_generic(owner: type, slot: int) -> bool:
 def finder_of(getattribute: Any) -> Finder:
     """What a C `__getattribute__` does."""
     owner = getattribute.__objclass__
+    if owner.__name__ == "pybind11_type" and issubclass(owner, type):
+        return _find_in_bound_class
     return _FINDERS.get(owner) or (find_generic if _is_generic(owner, _GETATTRO) else _find_elsewhere)
 
 

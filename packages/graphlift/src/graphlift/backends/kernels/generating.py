@@ -12,7 +12,7 @@ from graphlift.backends.kernels.artifacts import Artifact, Batch, Built, Native,
 from graphlift.backends.kernels.building import lower_each
 from graphlift.backends.kernels.native import Library, selection
 from graphlift.backends.lowering.lowered import Lowered, Rewrites, lowering_alone
-from graphlift.compat import inductor
+from graphlift.compat import higher_order, inductor
 from graphlift.ir.pieces import Piece
 from graphlift.runtime.wiring import Kernel
 
@@ -50,6 +50,8 @@ def build_with_inductor(orders: Sequence[Order], settings: Mapping[str, Any]) ->
         is_native = devices <= {"cpu"} and inductor.setting("cpu_backend") == "cpp"
         is_native &= not any(map(inductor.setting, _NEED_STOCK_RUNTIME))
         library = Library() if is_native else None
+        if is_native and any(_attends(piece) for piece, _ in orders):
+            settings = {"epilogue_fusion": False, **settings}  # Its kernel for the CPU takes none.
         with inductor.configured(settings, builds_apart=is_native):
             rewrites = Rewrites(
                 inductor.decompositions(), inductor.optimise_joint, inductor.setting("fallback_random")
@@ -61,6 +63,10 @@ def build_with_inductor(orders: Sequence[Order], settings: Mapping[str, Any]) ->
                 ]
             libraries = library.build() if library else {}
     return Batch([_linked(each, next(iter(libraries), "")) for each in results], libraries)
+
+
+def _attends(piece: Piece) -> bool:
+    return any(getattr(node.target, "function", None) is higher_order.attended for node in piece.graph.nodes)
 
 
 def _generate(piece: Piece, lowered: Lowered, settings: Mapping[str, Any], library: Library | None) -> Built:
