@@ -47,7 +47,7 @@ class Residual(nn.Module):
 @pytest.mark.parametrize("device", DEVICES)
 def test_the_backend_by_name_as_sizes_change(device):
     model = perceptron().to(device)
-    compiled = graphlift.compile(model, backend="int8", fullgraph=True)
+    compiled = graphlift.compile(model, backend="int8", fullgraph=True, options={"fuse": False})
     for rows in (4, 4, 7, 9):
         x = torch.randn(rows, 32, device=device)
         assert_near(compiled(x), model(x))
@@ -114,7 +114,7 @@ def test_layers_that_share_a_graph_keep_their_own_weights():
             graphlift.graph_break()
         return x
 
-    compiled = graphlift.compile(forward, backend="int8")
+    compiled = graphlift.compile(forward, backend="int8", options={"fuse": False})
     for _ in range(2):
         assert_near(compiled(x), forward(x))
 
@@ -132,7 +132,7 @@ def test_a_like_convolution_after_a_break_is_not_calibrated_on_the_models_input(
 
 
 def test_a_call_that_needs_gradients_is_refused():
-    compiled, x = graphlift.compile(perceptron(), backend="int8"), torch.randn(4, 32)
+    compiled, x = graphlift.compile(perceptron(), backend="int8", options={"fuse": False}), torch.randn(4, 32)
     compiled(x)
     with torch.enable_grad(), pytest.raises(RuntimeError, match=r"no gradients.*torch\.no_grad"):
         compiled(x)
@@ -178,3 +178,32 @@ def test_inductor_trains_a_model_across_a_break_as_sizes_change(device):
             found, expected = (torch.autograd.grad(run(x), [*model.parameters()]) for run in (compiled, loss))
         torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-3)
     assert len(graphlift.explain(compiled).graphs) == 4
+
+
+class Gated(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.gate, self.up, self.down = nn.Linear(32, 64), nn.Linear(32, 64, bias=False), nn.Linear(64, 32)
+
+    def forward(self, x):
+        normed = x * x.square().mean(-1, keepdim=True).rsqrt()
+        return x + self.down(nn.functional.silu(self.gate(normed)) * self.up(normed)).relu_()
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_inductor_compiles_what_lies_between_the_linears(device):
+    model, backend = nn.Sequential(*[Gated() for _ in range(9)]).to(device), quant.backend()
+    compiled = graphlift.compile(model, backend=backend, fullgraph=True, dynamic=True)
+    for rows in (4, 7):
+        x = torch.randn(rows, 32, device=device)
+        assert_near(compiled(x), model(x))
+        model[3].up.weight.neg_()
+    assert (len(backend.report.converted), graphlift.explain(compiled).shared_blocks) == (27, 8)
+
+
+def test_a_frozen_model_is_one_graph():
+    model, x, backend = nn.Sequential(Gated(), Gated()), torch.randn(4, 32), quant.backend(fuse=False)
+    expected = model(x)
+    quant.freeze(model)
+    assert_near(graphlift.compile(model, backend=backend, fullgraph=True)(x), expected)
+    assert len(backend.report.converted) == 6

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from compiled import check
+from graphlift_quant import reference
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 if DEVICE == "cpu":
@@ -34,3 +35,18 @@ def function(x, factor):
 def test_a_launch_is_no_break(backend):
     calls = [(torch.randn(count, device=DEVICE), count / 4) for count in (10, 21, 35)]
     check(function, *calls, graphs=2, backend=backend)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+@pytest.mark.parametrize("columns", [5, 1100])
+def test_the_int8_row_kernel_is_the_reference(columns, dtype):
+    from graphlift_quant.cuda.rows import quantize_rows
+
+    x = torch.randn(6, columns, device=DEVICE).to(dtype)
+    x[0], x[1, 0], x[2, -1] = 0, torch.nan, torch.inf
+    x[3, :5] = torch.tensor([127, 0.5, 1.5, 2.5, -0.5])
+    (codes, scales), (want, want_scales) = quantize_rows(x, 8, columns + 3), reference.quantize_rows(x)
+    torch.testing.assert_close(scales[:6], want_scales, rtol=0, atol=0, equal_nan=True)
+    assert torch.equal(codes[[0, 3, 4, 5], :columns], want[[0, 3, 4, 5]])
+    assert not codes[6:].any()
+    assert not codes[:, columns:].any()

@@ -184,13 +184,29 @@ def test_a_repeated_call_can_still_be_recorded():
     assert torch.equal(make_fx(lambda x: run(x))(x)(other), run(other))
 
 
-def test_a_write_through_data_needs_repack(layer):
+def test_a_write_that_torch_does_not_count_is_seen(layer):
     model, run, x = layer
-    before = run(x)
+    run(x)
     model.weight.data.neg_()
-    assert torch.equal(run(x), before)
+    assert_near(run(x), model(x))
+
+
+def test_repack_sees_a_write_to_a_small_part_of_a_large_weight():
+    model, x = nn.Linear(256, 256), torch.ones(1, 256)
+    run, _ = compiled(model)
+    run(x)
+    model.weight.data[1, 1] = 20
     gq.repack()
     assert_near(run(x), model(x))
+
+
+@pytest.mark.parametrize("bad", [torch.nan, torch.inf])
+def test_convolutions_do_not_make_a_sample_finite(bad):
+    model, x = nn.Sequential(conv(), nn.ReLU(), conv(), nn.ReLU()).eval(), images()
+    run, _ = compiled(model, [images()])
+    x[1, 0, 5, 5] = bad
+    assert run(x)[1, :, 5, 5].isnan().all()
+    assert_near(run(x)[0], model(x)[0])
 
 
 def test_a_call_that_needs_gradients_is_refused(layer):
@@ -208,11 +224,12 @@ def test_inference_mode(layer):
 def test_a_weight_is_packed_once_and_freed_with_its_model(monkeypatch):
     packed = []
 
-    def pack(*arguments):
-        packed.append(weakref.ref(weight := gq.pack_linear(*arguments)))
-        return weight
+    def pack(matrices, stock=linears.matrices.pack):
+        made = stock(matrices)
+        packed.extend(map(weakref.ref, made))
+        return made
 
-    monkeypatch.setattr(linears, "pack_linear", pack)
+    monkeypatch.setattr(linears.matrices, "pack", pack)
     model = nn.Linear(8, 8)
     run, _ = compiled(model, dynamic=False)
     for rows in (1, 2, 2):

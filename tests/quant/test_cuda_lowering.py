@@ -117,7 +117,7 @@ def test_a_plan_is_built_once_and_hits_do_not_wait_for_it():
 def runtime(monkeypatch):
     """Stand-ins for torch.cuda and the frontend, which record what a launch asks of them."""
     cudnn = mock.Mock(create_handle=itertools.count(1).__next__)
-    plan = Plan(mock.Mock(), config=3, workspace_bytes=64)
+    plan = Plan(mock.Mock(), config=3, workspace_bytes=64, turn=threading.Lock())
     monkeypatch.setattr(frontend, "load", lambda: cudnn)
     monkeypatch.setattr(launch, "build_plan", lambda fusion, handle: plan)
     monkeypatch.setattr(launch, "_PLANS", PlanCache(4))

@@ -9,6 +9,7 @@ from graphlift_quant.passes.backend import backend
 from graphlift_quant.passes.report import Report
 from graphlift_quant.passes.weight_cache import repack
 from graphlift_quant.qparams import QParams
+from graphlift_quant.storing import freeze, load, save
 from graphlift_quant.weight import PackedWeight
 
 __all__ = [
@@ -22,11 +23,14 @@ __all__ = [
     "cpu_kernels",
     "dequantize",
     "dynamic_linear",
+    "freeze",
     "linear",
+    "load",
     "pack_conv2d",
     "pack_linear",
     "quantize",
     "quantize_weight",
     "reference",
     "repack",
+    "save",
 ]

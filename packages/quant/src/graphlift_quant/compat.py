@@ -11,6 +11,7 @@ from torch.fx import Node
 
 # What tracers record for `no_grad` and `inference_mode`.
 MODE_SWITCHES = {"_set_grad_enabled", "_enter_inference_mode", "_exit_inference_mode"}
+plain_functions = torch._C.DisableTorchFunctionSubclass
 any_autocast = torch._C._is_any_autocast_enabled
 _VERSION = operator.attrgetter("_version")
 

@@ -79,8 +79,8 @@ class Compilations:
     def wait(self) -> None:
         with progress.shown("waiting for the compiler"):
             for executable in self.executables:
-                if isinstance(executable, Variants):
-                    executable.wait()
+                if wait := getattr(executable, "wait", None):
+                    wait()
 
     def _blame(self, error: Exception) -> None:
         if self._strict:

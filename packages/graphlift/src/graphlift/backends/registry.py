@@ -10,7 +10,7 @@ from graphlift.backends.builtin import BuiltIn, Choices
 from graphlift.backends.plain import PlainCompiler
 from graphlift.backends.protocols import Backend, Compiler
 from graphlift.backends.settings import inductor_config, unknown_name
-from graphlift.compat import compilers
+from graphlift.compat import compilers, machine
 from graphlift.files.shelf import shelf_from_environment
 
 _BUILT_IN: dict[str, Backend] = {
@@ -83,6 +83,8 @@ def compiler_for(backend: str | Backend | Compiler, choices: Choices) -> Compile
         if choices.mode or choices.options:
             raise TypeError("a Compiler takes no `mode` or `options`; give those to its constructor")
         return backend
+    if backend == _INT8 or type(backend).__module__.startswith("graphlift_quant."):
+        return _int8_compiler(lookup_backend(backend), choices)
     resolved = resolve_backend(backend, choices.mode, choices.options)
     function = (
         _registered.get(backend, _BUILT_IN.get(backend, backend)) if isinstance(backend, str) else backend
@@ -92,6 +94,20 @@ def compiler_for(backend: str | Backend | Compiler, choices: Choices) -> Compile
     is_shared = choices.shares_blocks and getattr(getattr(resolved, "func", resolved), "shares_results", True)
     key = (function if isinstance(function, str) else id(function)), choices.mode, repr(choices.options)
     return PlainCompiler(resolved, key if is_shared else None)
+
+
+def _int8_compiler(backend: Any, choices: Choices) -> Compiler:
+    """The option `fuse` is its own, and the others are Inductor's."""
+    from graphlift.backends.int8 import Int8Compiler
+
+    if choices.options is not None and not isinstance(choices.options, Mapping):
+        raise TypeError(f"options must be a dict, not {type(choices.options).__name__}")
+    options = dict(choices.options or {})
+    fuses = options.pop("fuse", backend.fuses)
+    if not isinstance(fuses, bool):
+        raise TypeError(f"option 'fuse' must be of type bool, not {fuses!r}")
+    inner = compiler_for("inductor", choices._replace(options=options))
+    return Int8Compiler(backend, inner) if fuses and machine.compiler() else PlainCompiler(backend)
 
 
 def _check_takes(function: Backend, settings: dict[str, Any], backend: str | Backend) -> None:

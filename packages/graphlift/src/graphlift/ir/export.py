@@ -15,10 +15,11 @@ from graphlift.ir.metadata import Meta
 from graphlift.ir.modes import Switches
 
 
-def to_fx(source: Graph, first: Callable[[], None] | None = None) -> fx.GraphModule:
-    """`first` is called before anything else."""
-    graph, root = fx.Graph(), torch.nn.Module()
-    made: dict[Node, fx.Node] = {}
+def to_fx(
+    source: Graph, first: Callable[[], None] | None = None, made: dict[Node, fx.Node] | None = None
+) -> fx.GraphModule:
+    """`first` is called before anything else. What each node becomes goes into `made`."""
+    graph, root, made = fx.Graph(), torch.nn.Module(), {} if made is None else made
     for node in source.inputs:
         placeholder = made[node] = graph.create_node("placeholder", node.name, name=node.name)
         placeholder.target = placeholder.name

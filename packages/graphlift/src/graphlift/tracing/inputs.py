@@ -164,7 +164,8 @@ class Inputs:
             varying.update(dims)
         elif self._dynamic is not False and self._tracer.expectations.paths:
             expectations = self._tracer.expectations
-            if not _is_buffer(source) and expectations.is_unseen_among_varying(source):
+            is_kept = _is_buffer(source) or markers.has_static_address(tensor.real)
+            if not is_kept and expectations.is_unseen_among_varying(source):
                 # Such as a cache that has just been filled. The last of many dimensions is a model's width.
                 expectations.paths.update(
                     source.size(dim).path for dim in (dims[:-1] if len(dims) > 2 else dims)

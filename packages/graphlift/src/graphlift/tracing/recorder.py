@@ -218,6 +218,13 @@ class Recorder(GraphRecorder):
         return infer(target, arguments, self.modes)
 
     def _note_effects(self, node: Node, name: str, signature: Signature, tensors: Sequence[Tensor]) -> None:
+        if self.inputs.symbolic is not None:
+            same = self.inputs.symbolic.are_alike
+            written = [
+                (at, tensors[at].meta if same(meta, tensors[at].meta) else meta)
+                for at, meta in signature.written
+            ]
+            signature = signature._replace(written=tuple(written))
         result, changed = signature.result, [position for position, _ in signature.written]
         for position, tensor in enumerate(tensors):
             tensor.storage.was_read |= position not in changed

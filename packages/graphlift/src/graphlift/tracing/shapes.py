@@ -12,6 +12,7 @@ from typing import Any
 
 from graphlift.compat import fakes, symbols
 from graphlift.ir.graph import Graph, Input, Nested, Node
+from graphlift.ir.metadata import Meta
 from graphlift.ir.sizes import INT_OPERATIONS
 from graphlift.tracing.signatures import Memo
 from graphlift_guards import Expression, Holds
@@ -139,6 +140,14 @@ class Shapes:
             self._nodes[expression] = Node(INT_OPERATIONS[expression[0]], operands)
             self.nodes.append(self._nodes[expression])
         return self._nodes[expression]
+
+    def are_alike(self, first: Meta, second: Meta) -> bool:
+        """Whether they differ only by symbols that have since been found to be equal."""
+
+        def settled(term: Any) -> Any:
+            return term if type(term) is int else symbols.term_of(self.symbols.value(term))
+
+        return first is second or first.mapped(settled) is second.mapped(settled)
 
     def has_made(self, node: Node) -> bool:
         return node in self._nodes.values()

@@ -47,6 +47,14 @@ def _on_device(scalars: tuple[float, ...], device: torch.device) -> torch.Tensor
     return torch.tensor(rows, dtype=torch.float32, device=device)
 
 
+def _filled(scalars: tuple[float, ...], device: torch.device) -> torch.Tensor:
+    """The same, for a CUDA graph: it cannot record a copy from the host, or outlive an entry of the cache."""
+    rows = torch.empty(len(scalars), ALIGNMENT // 4, dtype=torch.float32, device=device)
+    for row, value in zip(rows, scalars, strict=True):
+        row.fill_(value)
+    return rows
+
+
 def launch(call: FusionBuilder) -> None:
     fusion, device = call.fusion(), call.output.device
     with torch.cuda.device(device):
@@ -58,9 +66,13 @@ def launch(call: FusionBuilder) -> None:
         addresses = {uid_of(index): tensor.data_ptr() for index, tensor in call.tensors.items()}
         addresses[uid_of(len(fusion.nodes) - 1)] = call.output.data_ptr()
         if call.scalars:
-            scalars = _on_device(tuple(call.scalars.values()), device)
-            scalars.record_stream(stream)  # the cache may drop it while this stream still reads it
+            if torch.cuda.is_current_stream_capturing():
+                scalars = _filled(tuple(call.scalars.values()), device)
+            else:
+                scalars = _on_device(tuple(call.scalars.values()), device)
+                scalars.record_stream(stream)  # the cache may drop it while this stream still reads it
             for row, index in enumerate(call.scalars):
                 addresses[uid_of(index)] = scalars.data_ptr() + row * ALIGNMENT
         workspace = torch.empty(plan.workspace_bytes, dtype=torch.uint8, device=device)
-        plan.graph.execute_plan_at_index(addresses, workspace.data_ptr(), plan.config, handle=handle)
+        with plan.turn:
+            plan.graph.execute_plan_at_index(addresses, workspace.data_ptr(), plan.config, handle=handle)

@@ -5,7 +5,9 @@ subtracts `zero_point * sum(weights)` and images are padded here. It does not do
 to 8 bits, so the graph rounds and saturates by arithmetic, and converts only whole numbers that fit.
 """
 
+import importlib.util
 import math
+from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
@@ -18,6 +20,7 @@ from graphlift_quant.geometry import Geometry, Pair, empty_elementwise, empty_im
 from graphlift_quant.qparams import CODE_RANGES, QParams, add_ratio, unit_of
 from graphlift_quant.weight import PackedWeight, cudnn_depth
 
+_HAS_TRITON = importlib.util.find_spec("triton") is not None
 _ROUNDER = 1.5 * 2**23  # float32 numbers near this are whole, so adding it rounds half to even
 
 
@@ -63,19 +66,37 @@ def linear(x: Tensor, x_params: QParams, weight: PackedWeight, out: QParams | No
 
 
 def dynamic_linear(x: Tensor, weight: PackedWeight, activation: str | None) -> Tensor:
-    if x.numel() == 0 or weight.shape[0] == 0:
-        return reference.dynamic_linear(
-            x, _unpacked(weight), weight.scales, weight.bias, activation=activation
-        )
-    codes, row_scales = reference.quantize_rows(x)
-    call, y = _matmul("dynamic_linear", codes, weight, x.dtype)
-    y = call.step("mul", y, _per_channel(call, weight.scales))
-    y = call.step("mul", y, call.tensor(_padded_matrix(row_scales, 1)))
-    y = call.step("add", y, _per_channel(call, weight.bias))
-    if activation is not None:
-        call.step(activation, y)
-    launch(call)
-    return _used_rows(call.output, x)
+    return dynamic_linears(x, [weight], activation)[0]
+
+
+def dynamic_linears(x: Tensor, weights: Sequence[PackedWeight], activation: str | None) -> list[Tensor]:
+    """One launch quantizes `x`, and one more makes each product."""
+    if x.numel() == 0 or any(weight.shape[0] == 0 for weight in weights):
+        return [
+            reference.dynamic_linear(x, _unpacked(each), each.scales, each.bias, activation=activation)
+            for each in weights
+        ]
+    (codes, row_scales), results = _quantized_rows(x), []
+    for weight in weights:
+        call, y = _matmul("dynamic_linear", codes, weight, x.dtype)
+        y = call.step("mul", y, _per_channel(call, weight.scales))
+        y = call.step("mul", y, call.tensor(_padded_matrix(row_scales, 1)))
+        y = call.step("add", y, _per_channel(call, weight.bias))
+        if activation is not None:
+            call.step(activation, y)
+        launch(call)
+        results.append(_used_rows(call.output, x))
+    return results
+
+
+def _quantized_rows(x: Tensor) -> tuple[Tensor, Tensor]:
+    if not x.is_cuda or not _HAS_TRITON:
+        return reference.quantize_rows(x)
+    from graphlift_quant.cuda.rows import quantize_rows
+
+    matrix = x.reshape(-1, x.shape[-1])
+    with torch.cuda.device(x.device):
+        return quantize_rows(matrix, _row_bucket(len(matrix)), cudnn_depth(x.shape[-1]))
 
 
 def conv2d(
@@ -96,6 +117,9 @@ def conv2d(
         arguments = x, x_params, _unpacked(weight), weight.scales, weight.bias, out, *geometry[:3]
         return result.copy_(reference.conv2d(*arguments, geometry.groups, relu=relu, residual=residual))
 
+    if (batch := _bucket(len(x), 1)) != len(x):
+        more = None if residual is None else (_with_batch(residual[0], batch), residual[1])
+        return conv2d(_with_batch(x, batch), x_params, weight, out, relu, more)[: len(x)].detach()
     codes, zero_point = _signed(x, x_params)
     if zero_point != 0 and geometry.padding != (0, 0):
         rows, columns = geometry.padding
@@ -142,10 +166,21 @@ def _unpacked(weight: PackedWeight) -> Tensor:
     return _filters(weight)[:, : weight.shape[1]]
 
 
+def _bucket(size: int, least: int) -> int:
+    """A plan takes about a second to build, so sizes share four plans in each doubling."""
+    quantum = max(least, 1 << max(0, size.bit_length() - 3))
+    return -(-size // quantum) * quantum
+
+
 def _row_bucket(rows: int) -> int:
-    """A plan takes about a second to build, so row counts share four plans in each doubling."""
-    quantum = max(16, 1 << max(0, rows.bit_length() - 3))
-    return -(-rows // quantum) * quantum
+    return _bucket(rows, 16)
+
+
+def _with_batch(x: Tensor, batch: int) -> Tensor:
+    """No sample's result depends on another, so the added ones may hold anything."""
+    padded = empty_image(x, (batch, *x.shape[1:]), x.dtype)
+    padded[: len(x)] = x
+    return padded
 
 
 def _padded_matrix(x: Tensor, columns: int) -> Tensor:

@@ -19,6 +19,7 @@ class Plan(NamedTuple):
     graph: Any  # a cudnn.pygraph
     config: int
     workspace_bytes: int
+    turn: threading.Lock  # cuDNN's frontend does not promise that two threads may launch one plan at once
 
 
 def uid_of(node_index: int) -> int:
@@ -50,7 +51,7 @@ def build_plan(fusion: Fusion, **target: object) -> Plan:
         for config in range(count):
             try:
                 graph.build_plan_at_index(config)
-                return Plan(graph, config, graph.get_workspace_size_plan_at_index(config))
+                return Plan(graph, config, graph.get_workspace_size_plan_at_index(config), threading.Lock())
             except refusals as error:
                 note(f"heuristic {mode}, config {config}", error)
     version = frontend.version_name(cudnn.backend_version())

@@ -16,7 +16,7 @@ from graphlift_quant.passes.calls import follow_in_place_results, name_of, read_
 from graphlift_quant.passes.chains import find_links
 from graphlift_quant.passes.linears import rewrite_linears
 from graphlift_quant.passes.probe import gather_facts
-from graphlift_quant.passes.projections import find_groups
+from graphlift_quant.passes.projections import Group, Projection, find_groups
 from graphlift_quant.passes.ranges import observe_ranges
 from graphlift_quant.passes.report import GraphReport, Report
 from graphlift_quant.passes.splice import nodes_needing_ranges, splice
@@ -34,24 +34,54 @@ _WITHOUT_KERNELS = {
 }  # fmt: skip
 
 
-def backend(calibration: Iterable[Batch] | None = None) -> "Int8Backend":
+_UNCALIBRATED = "convolutions need calibration batches"
+
+
+def backend(calibration: Iterable[Batch] | None = None, *, fuse: bool = True) -> "Int8Backend":
     """A backend for `graphlift.compile` or `torch.compile`, for inference.
 
     Linear layers become dynamic int8. Given `calibration`, some batches of the model's arguments,
     convolutions become int8 too, with the batch norm, add, relu and max pool around them. The backend's
-    `report` says what it has converted and what it has left.
+    `report` says what it has converted and what it has left. Under `graphlift.compile`, Inductor compiles
+    what lies between the linears, unless `fuse` is false.
     """
-    return Int8Backend(None if calibration is None else read_batches(calibration))
+    return Int8Backend(None if calibration is None else read_batches(calibration), fuse)
 
 
 class Int8Backend:
     __name__ = "int8"
 
-    def __init__(self, batches: list[NamedTensors] | None) -> None:
+    shares_results = False  # What it makes holds the packed weights of one model.
+    fuses = True
+
+    def __init__(self, batches: list[NamedTensors] | None, fuses: bool = True) -> None:
+        self.fuses = fuses
         self.report = Report()
         self._batches = batches
         self._graph_numbers = itertools.count()
         self._first_graph: _FirstGraph | None = None
+
+    def groups_in(
+        self, module: GraphModule, example_inputs: Sequence[object], fits: Callable[[Projection], bool]
+    ) -> list[Group] | None:
+        """For a caller that rewrites the graph itself: its linears, whose weights it only reads.
+
+        None if there is more to do than that, or one does not `fit`. Otherwise they are reported.
+        """
+        calls = [(node, call) for node in module.graph.nodes if (call := read_call(node))]
+        convolutions = [node for node, call in calls if call.op == "conv2d"]
+        if convolutions and self._batches is not None:
+            return None
+        weights = Weights(module, example_inputs)
+        members = [each for group in find_groups(module.graph, weights, None) for each in group.members]
+        if not all(fits(each) and weights.is_untouched(each.weight) for each in members):
+            return None
+        report = GraphReport(self.report, next(self._graph_numbers))
+        for node in convolutions:
+            report.left(node.name, "conv2d", _UNCALIBRATED)
+        groups = find_groups(module.graph, weights, report)
+        _report_the_rest(module, weights, report)
+        return groups
 
     def __call__(self, module: GraphModule, example_inputs: Sequence[object]) -> Forward:
         report = GraphReport(self.report, next(self._graph_numbers))
@@ -65,7 +95,7 @@ class Int8Backend:
         convolutions = [
             node for node in module.graph.nodes if (call := read_call(node)) and call.op == "conv2d"
         ]
-        reason = "convolutions need calibration batches"
+        reason = _UNCALIBRATED
         if convolutions and self._batches is not None:
             if self._first_graph.has(named_weights):
                 return _CalibratedGraph(module, list(static), self._batches, report)
@@ -164,11 +194,15 @@ def _editable_copy(module: GraphModule) -> GraphModule:
 
 def _finish(module: GraphModule, weights: Weights, report: GraphReport) -> Forward:
     rewrite_linears(module.graph, find_groups(module.graph, weights, report), weights, matrices.linears)
+    _report_the_rest(module, weights, report)
+    module.recompile()
+    return module.forward
+
+
+def _report_the_rest(module: GraphModule, weights: Weights, report: GraphReport) -> None:
     for node in module.graph.nodes:
         op = name_of(node).strip("_")
         if op in _WITHOUT_KERNELS and any(source in weights for source in node.all_input_nodes):
             report.left(node.name, op, "there is no int8 kernel for this op")
         elif node.op == "call_module" and list(module.get_submodule(str(node.target)).parameters()):
             report.left(node.name, "module", "the graph calls it as a whole, so its ops cannot be seen")
-    module.recompile()
-    return module.forward

@@ -54,11 +54,12 @@ _FUNCTIONS: dict[object, _Spelling] = {
 }
 
 
-# What models do between two linears that read one input. None has a variant that writes, but for the arguments below.
+# What models do between two linears that read one input. None writes, but for the arguments below.
 _COMPUTING = {
-    "add", "addmm", "chunk", "contiguous", "embedding", "expand", "flatten", "float", "gelu", "getattr", "getitem",
-    "layer_norm", "linear", "mean", "mul", "permute", "pow", "relu", "reshape", "rms_norm", "rsqrt", "sigmoid",
-    "silu", "size", "split", "sub", "t", "tanh", "to", "transpose", "truediv", "unflatten", "unsqueeze", "view",
+    "add", "addmm", "chunk", "contiguous", "embedding", "expand", "flatten", "float", "gelu", "getattr",
+    "getitem", "layer_norm", "linear", "mean", "mul", "permute", "pow", "relu", "reshape", "rms_norm",
+    "rsqrt", "sigmoid", "silu", "size", "split", "sub", "t", "tanh", "to", "transpose", "truediv",
+    "unflatten", "unsqueeze", "view",
 }  # fmt: skip
 _WRITING_ARGUMENTS = {"relu": (1, "inplace"), "silu": (1, "inplace"), "embedding": (3, "max_norm")}
 

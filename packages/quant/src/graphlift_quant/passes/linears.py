@@ -73,7 +73,7 @@ def rewrite_linears(
 
 def _supply_weights(graph: Graph, groups: Sequence[Group], weights: Weights) -> dict[Node, Node]:
     """The packed weight for the first node of each projection."""
-    # Whether gradients are needed is asked as the weights are fetched, so that must be in the linear's own mode.
+    # Whether gradients are needed is asked as the weights are fetched, so do that in the linear's mode.
     stretch_starts: dict[Node, Node] = {}
     start = None
     for node in graph.nodes:

@@ -34,7 +34,7 @@ class Group:
     members: list[Projection] = field(default_factory=list)
 
 
-def find_groups(graph: Graph, weights: Weights, report: GraphReport) -> list[Group]:
+def find_groups(graph: Graph, weights: Weights, report: GraphReport | None) -> list[Group]:
     groups: list[Group] = []
     open_groups: dict[tuple[Node, str | None], Group] = {}
     taken: set[Node] = set()
@@ -54,7 +54,7 @@ def find_groups(graph: Graph, weights: Weights, report: GraphReport) -> list[Gro
     return groups
 
 
-def _read(node: Node, weights: Weights, report: GraphReport) -> Projection | None:
+def _read(node: Node, weights: Weights, report: GraphReport | None) -> Projection | None:
     call = read_call(node)
     if node.target is LINEARS:
         op, projection = "linear", _already_packed(node)
@@ -62,7 +62,8 @@ def _read(node: Node, weights: Weights, report: GraphReport) -> Projection | Non
         try:
             op, projection = call.op, _in_float(node, call, weights)
         except Unconvertible as reason:
-            report.left(node.name, call.op, str(reason))
+            if report:
+                report.left(node.name, call.op, str(reason))
             return None
     else:
         return None
@@ -71,6 +72,7 @@ def _read(node: Node, weights: Weights, report: GraphReport) -> Projection | Non
         if found and not projection.activation and found[1].arguments.get("approximate", "none") == "none":
             projection.nodes.append(found[0])
             projection.activation = found[1].op
+    if projection is not None and report:
         report.converted(node.name, op, " + ".join(filter(None, ["dynamic_linear", projection.activation])))
     return projection
 

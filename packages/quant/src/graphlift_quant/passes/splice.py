@@ -39,6 +39,7 @@ def splice(graph: Graph, links: Sequence[Link], facts: Facts, observed: Mapping[
     replaced = {node for link in links for node in link.nodes}
     codes: dict[Node, Node] = {}
     floats: dict[Node, Node] = {}
+    taints: dict[Node, dict[Node, None]] = {}
     first_op = next(node for node in graph.nodes if node.op != "placeholder")
 
     # Right after its producer, so before anything can write to it.
@@ -47,10 +48,13 @@ def splice(graph: Graph, links: Sequence[Link], facts: Facts, observed: Mapping[
             graph.inserting_before(first_op) if source.op == "placeholder" else graph.inserting_after(source)
         ):
             codes[source] = graph.call_function(_quantize(params[source]), (source,))
+        with graph.inserting_after(codes[source]):
+            taints[source] = {graph.call_function(_taint_of, (source,)): None}
 
     position = {node: index for index, node in enumerate(graph.nodes)}
     for link in sorted(links, key=lambda link: position[link.result]):
         result = link.result
+        taints[result] = {each: None for node in link.inputs for each in taints[node]}
         if link.keeps_scale:
             params[result] = params[link.inputs[0]]
         with graph.inserting_before(result):
@@ -61,7 +65,7 @@ def splice(graph: Graph, links: Sequence[Link], facts: Facts, observed: Mapping[
             if any(user not in replaced for user in result.users):
                 contiguous = facts.tensors[result].contiguous and _layout_shows(result, replaced, facts)
                 restore = _to_float(params.get(result), facts.tensors[result].dtype, contiguous)
-                floats[result] = graph.call_function(restore, (codes[result],))
+                floats[result] = graph.call_function(restore, (codes[result], *taints[result]))
 
     for result, value in floats.items():
         result.replace_all_uses_with(value)
@@ -100,10 +104,19 @@ def _quantize(params: QParams) -> Layer:
     return quantize
 
 
+def _taint_of(x: Tensor) -> Tensor:
+    """No code stands for NaN or infinity. This is NaN for each sample that holds one, and otherwise 0."""
+    return x.detach().sum((1, 2, 3), keepdim=True, dtype=torch.float32) * 0
+
+
 def _to_float(params: QParams | None, dtype: torch.dtype, contiguous: bool) -> Layer:
-    def dequantize(x: Tensor) -> Tensor:
+    def dequantize(x: Tensor, *taints: Tensor) -> Tensor:
         x = x.contiguous() if contiguous else x
-        return (x if params is None else ops.dequantize(x, params)).to(dtype)
+        x = x if params is None else ops.dequantize(x, params)
+        for taint in taints:
+            if is_traced(taint) or not taint.is_cpu or taint.any():
+                x = x + taint
+        return x.to(dtype)
 
     return dequantize
 

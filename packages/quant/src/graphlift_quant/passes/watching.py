@@ -1,7 +1,7 @@
 """Notices that weights have changed, whether or not torch counted the write.
 
-Fused optimizers, batch norm's statistics, `.data`, NumPy and inference mode all write without counting. So each
-look also reads the values: all of a small tensor, and lines spread over a large one.
+Fused optimizers, batch norm's statistics, `.data`, NumPy and inference mode all write without counting. So
+each look also reads the values: all of a small tensor, and lines spread over a large one.
 """
 
 import operator

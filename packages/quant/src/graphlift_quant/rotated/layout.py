@@ -1,4 +1,4 @@
-"""Where each part of a rotated weight lies in its bytes. Saved files hold this layout, as does `rotated.h`."""
+"""Where each part of a rotated weight lies in its bytes. Saved files and `rotated.h` have this layout."""
 
 from typing import NamedTuple
 

@@ -85,7 +85,7 @@ class Library:
 
     def add(self, source: str, constants: dict[str, Any]) -> Native:
         """Takes the kernels out of Inductor's Python. The result lacks the name of the library."""
-        statements, kernels = [], {}
+        statements, kernels = ast.parse("from graphlift_quant.extend import run_linears").body, {}
         for statement in ast.parse(source).body:
             match statement:
                 case ast.Assign(
@@ -134,7 +134,7 @@ def selection(module: fx.GraphModule) -> Native:
 
 
 class _Direct(ast.NodeTransformer):
-    """Calls torch without going through Inductor, and our own operator without the dispatcher."""
+    """Calls torch without going through Inductor, and our own operators without the dispatcher."""
 
     def visit_Attribute(self, node: ast.Attribute) -> Any:
         match node:
@@ -142,6 +142,8 @@ class _Direct(ast.NodeTransformer):
                 return ast.Attribute(ast.Name("torch", ast.Load()), name, ast.Load())
             case ast.Attribute(ast.Attribute(ast.Attribute(_, "graphlift"), "draw")):
                 return ast.Name("draw", ast.Load())
+            case ast.Attribute(ast.Attribute(ast.Attribute(_, "graphlift_quant"), "linears")):
+                return ast.Name("run_linears", ast.Load())
         return self.generic_visit(node)
 
 
