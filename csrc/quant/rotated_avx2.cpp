@@ -55,9 +55,6 @@ void sum_bands(const RotatedTile& whole, TileSums& sums) {
         chains[row][0] = chains[row][1] = _mm256_set1_epi32(starts[row]);
       }
       QUANT_UNROLL for (int at = 0; at < kChunk; at += kStepBytes, band += 2) {
-#ifdef NTA
-        if (kRows < 3) __builtin_prefetch(band + NTA / 32, 0, 0);
-#endif
         const __m256i weights[2] = {_mm256_loadu_si256(band), _mm256_loadu_si256(band + 1)};
         QUANT_UNROLL for (int row = 0; row < kRows; ++row) accumulate(chains[row], codes + row * kChunk + at, weights);
       }

@@ -2,7 +2,7 @@
 
 import operator
 
-from graphlift_variables.extend import DirectTracer
+from graphlift_variables import DirectTracer
 
 settings, log = {"rate": 3, "name": "first"}, []
 

@@ -12,7 +12,7 @@ import pytest
 import torch
 
 import graphlift
-from graphlift.cache import keys
+from graphlift.files import version
 from restarts import assert_restored, root, start
 
 PROGRAM = """
@@ -172,12 +172,12 @@ def test_new_weights_need_no_trace(stored):
 
 def test_a_break_goes_once_its_cause_is_edited_away():
     source = """
-    def helper(x): return x.sum().item()
+    def helper(x): return x.sum().item().hex().count("0")
     def main(jit):
         return jit(lambda x: x * 2 + helper(x))(torch.ones(2))
     """
     assert start(source).breaks
-    assert not start(source.replace(".item()", "")).breaks
+    assert not start(source.replace('.item().hex().count("0")', "")).breaks
 
 
 def test_a_warning_that_has_become_an_error_is_raised_in_its_place():
@@ -216,7 +216,7 @@ def test_other_options_are_traced_apart(options):
 @pytest.mark.parametrize(
     ("owner", "name", "value"),
     [
-        (keys, "SOURCE_DIGEST", b"another release"),
+        (version, "SOURCE_DIGEST", b"another release"),
         (sys, "version", "3.99.0"),
         (torch, "__version__", "2.99.0"),
         (torch.version, "git_version", "a nightly"),
@@ -235,11 +235,11 @@ def test_entries_of_another_version_are_ignored_and_kept(owner, name, value):
 def test_the_key_covers_every_file_of_graphlift(tmp_path, monkeypatch):
     (tmp_path / "layer" / "inner").mkdir(parents=True)
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr(keys, "OWN_PACKAGES", ["layer"])
+    monkeypatch.setattr(version, "OWN_PACKAGES", ["layer"])
     digests = set()
     for name, text in [("__init__.py", ""), ("inner/a.py", "1"), ("inner/a.py", "2"), ("_native.so", "")]:
         (tmp_path / "layer" / name).write_text(text)
-        digests.add(keys._source_digest())
+        digests.add(version._source_digest())
     assert len(digests - {None}) == 4
 
 

@@ -154,7 +154,7 @@ def test_fullgraph_raises_before_any_effect():
     def function(x, log):
         log.append("entered")
         x.add_(1)
-        return x.tolist()
+        return 1 if x.sum() > 0 else 0
 
     x, log = torch.zeros(2), []
     with pytest.raises(graphlift.GraphBreakError) as caught:

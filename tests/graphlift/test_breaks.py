@@ -112,42 +112,45 @@ class Swallow:
         return True
 
 
+_read = graphlift.disable(torch.Tensor.item)
+
+
 def _in_loop(x):
     for _ in range(3):
-        x = x + x.sum().item()
+        x = x + _read(x.sum())
     return x
 
 
 def _in_comprehension(x):
-    return torch.stack([row * row.item() for row in x + 1]).sin()
+    return torch.stack([row * _read(row) for row in x + 1]).sin()
 
 
 def _in_callee(x, depth=4):
-    return _in_callee(x + 1, depth - 1) * 2 if depth else x * x.sum().item()
+    return _in_callee(x + 1, depth - 1) * 2 if depth else x * _read(x.sum())
 
 
 def _in_with(x):
     with torch.no_grad(), Swallow():
-        x = x * x.sum().item()
+        x = x * _read(x.sum())
         raise KeyError
     return x + 1
 
 
 def _in_try_and_handler(x):
     try:
-        x = x + x.sum().item()
+        x = x + _read(x.sum())
         raise ValueError(x)
     except ValueError as error:
-        x = error.args[0] * x.max().item()
+        x = error.args[0] * _read(x.max())
     finally:
-        x = x - x.min().item()
+        x = x - _read(x.min())
     return x.cos()
 
 
 def _in_generator(x):
     def steps(x):
         for _ in range(3):
-            x = x * x.mean().item()
+            x = x * _read(x.mean())
             yield x
 
     return sum(step.sin() for step in steps(x))

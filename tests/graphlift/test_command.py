@@ -97,8 +97,8 @@ def test_the_status_is_the_scripts(command, ending, status, said):
 
 
 def test_an_option_that_only_torch_has_is_ignored_aloud(command):
-    with pytest.warns(RuntimeWarning, match="ignores torch.compile's `recompile_limit`") as caught:
-        assert command("run script.py", "\ntorch.compile(len, backend='eager', recompile_limit=3)")[0] == 0
+    with pytest.warns(RuntimeWarning, match="ignores torch.compile's `name`") as caught:
+        assert command("run script.py", "\ntorch.compile(len, backend='eager', name='mine')")[0] == 0
     assert caught[0].filename.endswith("script.py")
 
 

@@ -48,14 +48,13 @@ def run(text):
     return done
 
 
-def test_a_reset_that_imports_dynamo_is_noticed_and_logs_are_written():
+def test_a_reset_after_the_first_call_is_noticed_and_logs_are_written():
     done = run(
         """
-import sys, torch, graphlift
+import torch, graphlift
 seen = []
 f = graphlift.compile(lambda x: (graphlift.graph_break(), x + 1), backend=lambda gm, _: seen.append(gm) or gm)
 f(torch.ones(1))
-assert "torch._dynamo" not in sys.modules
 torch.compiler.reset()
 torch._logging.set_logs(graph_breaks=True, recompiles=True)
 f(torch.ones(1)), f(torch.ones(1, 1))

@@ -48,7 +48,7 @@ def library(tmp_path, monkeypatch):
     (folder / "shelf.py").write_text(
         "import functools\n"
         "def total(x):\n"
-        "    return (x * 2).sum().item()\n"
+        "    return 1 if (x * 2).sum() > 0 else 0\n"
         "def decorated(function):\n"
         "    @functools.wraps(function)\n"
         "    def wrapper(*args):\n"
@@ -98,7 +98,7 @@ def test_a_break_appears_once_with_its_count_cost_line_and_advice():
 def test_a_break_in_a_loop_is_counted_for_each_turn():
     def loop(x):
         for _ in range(30):
-            x = x + x.mean().item()
+            x = x + (1 if x.mean() > 0 else 2)
         return x
 
     function = compiled(loop)
@@ -123,7 +123,7 @@ def test_a_break_in_a_library_names_the_users_line_then_the_librarys(library):
 
     function = compiled(step)
     function(torch.ones(2))
-    place = f"test_explain.py:{line_of(step, 'total')} in step > shelf.py:3 in total: item()"
+    place = f"test_explain.py:{line_of(step, 'total')} in step > shelf.py:3 in total: bool()"
     assert place in str(graphlift.explain(function))
     assert "wrapper" not in str(graphlift.explain(function))
 
@@ -264,7 +264,7 @@ def test_a_training_step_takes_under_twenty_lines():
     for number, rows in enumerate([8] * 10 + [3] + [8] * 10 + [5]):
         step(number, torch.randn(rows, 4), torch.randint(3, (rows,)))
     text = str(graphlift.explain(step))
-    assert "backward" in text and "x.shape[0] was 8, now 3" in text
+    assert "Graph breaks" not in text and "x.shape[0] was 8, now 3" in text
     assert len(text.splitlines()) < 20, text
 
 

@@ -192,7 +192,7 @@ class Gated(nn.Module):
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_inductor_compiles_what_lies_between_the_linears(device):
-    model, backend = nn.Sequential(*[Gated() for _ in range(9)]).to(device), quant.backend()
+    model, backend = nn.Sequential(*[Gated() for _ in range(9)]).to(device), gq.backend()
     compiled = graphlift.compile(model, backend=backend, fullgraph=True, dynamic=True)
     for rows in (4, 7):
         x = torch.randn(rows, 32, device=device)
@@ -202,8 +202,8 @@ def test_inductor_compiles_what_lies_between_the_linears(device):
 
 
 def test_a_frozen_model_is_one_graph():
-    model, x, backend = nn.Sequential(Gated(), Gated()), torch.randn(4, 32), quant.backend(fuse=False)
+    model, x, backend = nn.Sequential(Gated(), Gated()), torch.randn(4, 32), gq.backend(fuse=False)
     expected = model(x)
-    quant.freeze(model)
+    gq.freeze(model)
     assert_near(graphlift.compile(model, backend=backend, fullgraph=True)(x), expected)
     assert len(backend.report.converted) == 6

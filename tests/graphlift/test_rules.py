@@ -43,8 +43,9 @@ def test_a_stand_in_applies_only_to_its_class_and_signature():
     assert torch.equal(
         graphlift.compile(lambda x: np.flipud(x), backend="eager", fullgraph=True)(X), X.flip(0)
     )
-    assert "opaque-call" in codes_of_breaks(lambda x: (x + 1, np.flipud([1, 2]).tolist()), X)
-    assert "opaque-call" in codes_of_breaks(lambda x: (x + 1, np.flipud(m=[1, 2]).tolist()), X)
+    outside = np.arange(2)
+    assert "opaque-call" in codes_of_breaks(lambda x: (x + 1, np.flipud(outside).tolist()), X)
+    assert "opaque-call" in codes_of_breaks(lambda x: (x + 1, np.flipud(m=outside).tolist()), X)
 
 
 def test_a_rule_for_a_callable_object_leaves_others_of_its_class_alone():

@@ -157,7 +157,7 @@ def test_typed_namedtuples():
     return Pair(1)._asdict(), Pair.__qualname__
 
 
-@scenario(breaks=2)
+@scenario()
 def test_a_cache_of_the_users_really_runs(wrap):
     double = functools.cache(lambda number: 2 * number)
 

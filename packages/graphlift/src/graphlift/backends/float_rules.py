@@ -174,5 +174,6 @@ RULES: dict[str, Rule] = {
     "full_like": _factory(torch.full_like, 1, "fill_value"),
     "new_full": _factory(Tensor.new_full, 2, "fill_value"),
     "scalar_tensor": _factory(torch.scalar_tensor, 0, "s"),
+    "as_tensor": _factory(torch.as_tensor, 0, "data"),
     "tensor": _factory(torch.tensor, 0, "data"),
 }

@@ -102,7 +102,7 @@ def _int8_compiler(backend: Any, choices: Choices) -> Compiler:
 
     if choices.options is not None and not isinstance(choices.options, Mapping):
         raise TypeError(f"options must be a dict, not {type(choices.options).__name__}")
-    options = dict(choices.options or {})
+    options = {"size_asserts": False, **(choices.options or {})}  # They take a twentieth of a token's time.
     fuses = options.pop("fuse", backend.fuses)
     if not isinstance(fuses, bool):
         raise TypeError(f"option 'fuse' must be of type bool, not {fuses!r}")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import abc
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,7 +13,7 @@ from graphlift.cache.object_paths import ObjectPaths
 from graphlift.cache.pickling import GraphWriter, Mismatch, Reader, Writer
 from graphlift_guards import Check, Equals, Guard, Holds, Is, TensorMatches
 from graphlift_interpreter.extend import Point, Segment
-from graphlift_sources import Probe, Source
+from graphlift_sources import Source
 
 _COPIED = [
     name
@@ -26,7 +25,7 @@ _COPIED = [
 def encode(point: Point, segment: Segment, causes: Sequence[Guard], disputes: Sequence[Source]) -> bytes:
     """`disputes` are where other variants failed. Raises `NotStorable`."""
     guards = segment.check.guards
-    _require_portable(point, segment, guards)
+    _require_portable(point, segment)
     # Once the cause of a break is edited away, the break must go too. Other shapes seldom remove one.
     causes = [guard for guard in causes if type(guard) is not TensorMatches and type(guard) is not Holds]
     conditions = [*guards, *causes]
@@ -51,14 +50,11 @@ def encode(point: Point, segment: Segment, causes: Sequence[Guard], disputes: Se
             return writer.file.getvalue()
 
 
-def _require_portable(point: Point, segment: Segment, guards: Sequence[Any]) -> None:
+def _require_portable(point: Point, segment: Segment) -> None:
     if segment.process_bound is not None:
         raise NotStorable(segment.process_bound)
     if point.cache.eager_code:
         raise NotStorable("it calls a function under disable(recursive=False)")
-    probes = (guard.source for guard in guards if type(guard) is Equals and type(guard.source) is Probe)
-    if any(probe.arguments[0] is abc.get_cache_token for probe in probes):
-        raise NotStorable("it depends on everything that is registered with abstract base classes")
 
 
 def prefiltered(payload: bytes, point: Point, values: Sequence[object]) -> Reader:

@@ -211,6 +211,8 @@ class GraphWriter(Writer):
     reducers = _IN_GRAPHS
 
     def _path(self, value: Any) -> Source:
+        if isinstance(value, type) and issubclass(value, torch.autograd.Function):
+            return super()._path(value)  # Its backward is either covered by guards, or really called.
         path = self.paths.in_library(value)
         if path is None:
             raise NotStorable(f"its graph uses {_describe(value)}, whose behaviour no guard covers")

@@ -46,6 +46,7 @@ def apply_takes_keywords() -> bool:
     return True
 
 
+@functools.lru_cache(maxsize=256)
 def history_giver(cls: Any) -> Callable[[Sequence[Any], dict[str, Any], Sequence[Any]], Any]:
     """`cls.apply` for a call whose `forward` has run already, leaving these on `ctx` and as outputs."""
     options = {name: getattr(cls, name) for name in OPTIONS if hasattr(cls, name)}

@@ -5,6 +5,8 @@ One native check stands for "nothing has changed". Python runs only when that fa
 
 from __future__ import annotations
 
+import itertools
+import operator
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -19,7 +21,7 @@ from graphlift_sources import Constant, Global, Probe
 _frames: Any = torch._C._dynamo.eval_frame  # type: ignore[attr-defined]
 _dynamos_hook = _frames.get_eval_frame_callback
 _dispatch_modes = torch._C._len_torch_dispatch_stack
-_STANCES, _TREES = "torch._dynamo.eval_frame", "torch._inductor.cudagraph_trees"
+_STANCES = "torch._dynamo.eval_frame"
 
 
 def hide_from_dynamo(function: Callable[..., Any]) -> None:
@@ -44,22 +46,19 @@ class Gate:
             return is_being_traced()
         modules = Constant(sys.modules)
         guards: list[Guard] = [Is(Probe(_dynamos_hook), None), Equals(Probe(_dispatch_modes), 0)]
-        passed: Callable[[], bool] = bool
+        passed: Callable[[], object] = bool
         stances = getattr(sys.modules.get(_STANCES), "__dict__", {})
         if "_stance" in stances:
             if stances["_stance"].stance == "force_eager":
                 return True
             guards.append(Equals(Global(stances, "_stance").attribute("stance"), stances["_stance"].stance))
             guards.append(self._same_epoch())
+            passed = _generation_counter()
         else:
             guards.append(Absent(modules.entry(_STANCES)))
-        if _TREES in sys.modules:
-            passed = _begin_generation
-        else:
-            guards.append(Absent(modules.entry(_TREES)))
         self.is_bypassed.clear()
         self.is_bypassed.add(Check(guards), passed)
-        return passed()
+        return bool(passed())
 
     def _same_epoch(self) -> Guard:
         """A reset replaces a table of Dynamo's."""
@@ -80,10 +79,10 @@ def _was_ever_reset() -> bool:
     return "id_to_kernel" in getattr(table, "__dict__", ())
 
 
-def _begin_generation() -> bool:
-    """CUDA graphs are replayed only once this count says that another call has begun."""
-    _tracker().generation += 1
-    return False
+def _generation_counter() -> Callable[[], object]:
+    """Adds one, with no Python frame. CUDA graphs are replayed only once this says that a call has begun."""
+    place = itertools.repeat(_tracker()), itertools.repeat("generation")
+    return map(setattr, *place, map(operator.add, map(getattr, *place), itertools.repeat(1))).__next__
 
 
 hide_from_dynamo(Gate._look)

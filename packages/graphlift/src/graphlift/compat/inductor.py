@@ -30,6 +30,7 @@ from torch._inductor.virtualized import V
 from graphlift.compat import compilers, lowering
 
 _HEADER = "torch/csrc/inductor/cpp_prefix.h"
+_MOST_FUSED_NORMS = 32
 _FOR_OUR_BUILD = {
     "fx_graph_cache": False,
     "fx_graph_remote_cache": False,
@@ -60,7 +61,18 @@ def setting(name: str) -> Any:
 
 
 def decompositions() -> Mapping[Any, Any]:
-    return select_decomp_table()
+    """Inductor's, and two for operators that it would call one by one."""
+    return {
+        **select_decomp_table(),
+        lowering.aten._is_all_true.default: torch.all,
+        lowering.aten._foreach_norm.Scalar: _norms,
+    }
+
+
+def _norms(tensors: Sequence[torch.Tensor], ord: Any = 2, dtype: Any = None) -> Any:
+    if len(tensors) > _MOST_FUSED_NORMS or not all(each.is_cpu for each in tensors):
+        return NotImplemented
+    return [torch.linalg.vector_norm(each, ord, dtype=dtype) for each in tensors]
 
 
 def optimise_joint(module: fx.GraphModule) -> fx.GraphModule:

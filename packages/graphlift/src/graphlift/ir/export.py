@@ -67,11 +67,21 @@ def _attach(target: Nested, root: torch.nn.Module, graph: fx.Graph) -> list[fx.N
 
 def _function(target: Any) -> tuple[str, Any]:
     """fx calls torch's functions by name. If that name has been patched, the patch was traced already."""
+    if isinstance(target, tuple):
+        return "call_function", _named(target)
     module, *path = _spelling(target)
     found: object = torch
     for name in path:
         found = getattr(found, name, None)
     return "call_function", _unpatched(target) if module == "torch" and found != target else target
+
+
+def _named(target: Any) -> Callable[..., Any]:
+    def call(*args: Any) -> Any:
+        return target(*args)
+
+    call.__name__ = call.__qualname__ = target.__name__
+    return call
 
 
 @functools.cache

@@ -27,6 +27,9 @@ class Recovery(NamedTuple):
     generators: tuple[int, ...] = ()
     """The inputs that are generators of random numbers, torch's or Python's."""
 
+    given_grad: tuple[int, ...] = ()
+    """The inputs that are made to require a gradient."""
+
     @property
     def written(self) -> tuple[int, ...]:
         return (*self.copied, *self.rewritten, *self.watched)

@@ -10,15 +10,19 @@ from typing import Any
 
 import torch
 
-from graphlift.compat import autograd
-from graphlift.ir.graph import Input, Node
+from graphlift.compat import autograd, targets
+from graphlift.ir.graph import Graph, Input, Node
 from graphlift.ir.metadata import Meta
+from graphlift.ir.pieces import describe, is_settled
 from graphlift.rules import polyfills
 from graphlift.tracing.function_context import Context, unpack
 from graphlift.tracing.recorder import TorchTracer
 from graphlift.tracing.tensor import Tensor
+from graphlift_guards import Equals, Is, Length
 from graphlift_variables import Unsupported, Variable
-from graphlift_variables.extend import NONE, Raised, new_dict, new_list, new_tuple
+from graphlift_variables.extend import NONE, Raised, exact_items, new_dict, new_list, new_tuple
+
+_PARTS_OF_CODE = ("__defaults__", "__kwdefaults__", "__closure__", "__mro__", "__qualname__", "__name__")
 
 
 class Rehearsal:
@@ -32,6 +36,8 @@ class Rehearsal:
         self._recorder.overrides.stack.clear()
         self._recorder.modes.assume((torch.is_grad_enabled,), False)
         self._given: list[Tensor] = []
+        self._inputs: list[Node] = []
+        self.text: str | None = None
 
     def objection(
         self,
@@ -53,7 +59,7 @@ class Rehearsal:
         context.namespace().entries.update(attributes)
         grads = [NONE if meta is None else self._tensor(_as_gradient(meta)) for meta in outputs]
         try:
-            tracer.call_atomic(tracer.wrap(polyfills.backward), context, *grads)
+            gradients = tracer.call_atomic(tracer.wrap(polyfills.backward), context, *grads)
         except Unsupported as refusal:
             return f"cannot be traced: {refusal.detail}"
         except Raised:
@@ -68,9 +74,32 @@ class Rehearsal:
             return "changes a tensor that it is given"
         if any(node.effects.eager for node in recorder.nodes):
             return "cannot be compiled"
-        for guard in (*tracer.guards(), *recorder.guards()):
+        guards = [*tracer.guards(), *recorder.guards()]
+        if setting := next(filter(_is_about_a_setting, guards), None):
+            return f"reads {setting.source.name}, which may change before it runs"  # type: ignore[attr-defined]
+        for guard in guards:
             self._outer.require(guard)
+        self.text = self._describe(gradients)
         return None
+
+    def _describe(self, gradients: Variable) -> str | None:
+        """All that `backward` computes, if that can be said alike in any process."""
+        nodes, results = (
+            self._recorder.nodes,
+            [each.force() for each in exact_items(gradients.force()) or [gradients]],
+        )
+        if not all(map(is_settled, nodes)) or not all(each.meta.is_static for each in self._given):
+            return None
+        inputs: list[Any] = self._inputs
+        outputs = [each.node for each in results if type(each) is Tensor and each.node]
+        try:
+            text = describe(
+                Graph(inputs, nodes, outputs, self._recorder.modes.state),
+                lambda each: targets.name_of(each) or "",
+            )
+        except KeyError:  # It takes a number that varies.
+            return None
+        return f"{text} {[type(each) is Tensor for each in results]}"
 
     def settle(self) -> None:
         """The trace may have written to something that `backward` reads, and a compiler would read early."""
@@ -88,12 +117,26 @@ class Rehearsal:
         made = Tensor(self._tracer, torch.Tensor)
         made.known_meta, made.node = meta, Input(torch.Tensor, "given", meta)
         self._given.append(made)
+        self._inputs.append(made.node)
         return made
 
     def _container(self, kind: type, items: list[Any], keys: tuple[Any, ...]) -> Variable:
         if kind is dict:
             return new_dict(self._tracer, dict(zip(keys, items, strict=True)))
         return new_list(self._tracer, items) if kind is list else new_tuple(self._tracer, items, kind)
+
+
+def _is_about_a_setting(guard: Any) -> bool:
+    is_value = type(guard) in (Equals, Length) or (
+        type(guard) is Is and (guard.obj is None or type(guard.obj) is bool)
+    )
+    chain = guard.source.chain() if is_value else []
+    return bool(chain) and not any(each.kind in ("probe", "field") and _is_code(each) for each in chain[-2:])
+
+
+def _is_code(source: Any) -> bool:
+    """Whether it is one of torch's modes, or a part of a function or class."""
+    return bool(source.kind == "probe" or source.operand.__name__ in _PARTS_OF_CODE)
 
 
 def _as_gradient(meta: Meta) -> Meta:

@@ -17,7 +17,7 @@ from graphlift.rules import polyfills
 from graphlift.rules.backwards import Rehearsal
 from graphlift.rules.rulebook import RULES
 from graphlift.tracing.breaks import CUSTOM_FUNCTION
-from graphlift.tracing.function_context import Context, Packer, unpack
+from graphlift.tracing.function_context import Context, History, Packer, is_plain
 from graphlift.tracing.recorder import TorchTracer
 from graphlift.tracing.tensor import Tensor
 from graphlift_variables import Unsupported, Variable
@@ -163,15 +163,8 @@ class _Application:
             option = tracer.lookup(self.cls.real, name)
             if option is not None and option.constant():
                 raise self._refusal(f"sets {name}")
-        give_history = autograd.history_giver(self.cls.real)
-
-        def apply(*values: Any) -> Any:
-            taken, made = ([unpack(each, values) for each in part] for part in (inputs, results))
-            return give_history(taken, {name: unpack(each, values) for name, each in templates.items()}, made)
-
-        apply.__name__ = apply.__qualname__ = f"{self.cls.real.__name__}_history"
-        tracer.limit_to_process("it holds the backward of an autograd.Function")
-        node: Node = self.recorder.add(apply, packer.values)
+        target = History(self.cls.real, tuple(inputs), tuple(results), tuple(templates.items()))
+        node: Node = self.recorder.add(target, packer.values)
         node.effects = Effects(gives_history=True)
         if self.has_history:
             self._check_backward(node, templates, packer.values, outputs, dirty)
@@ -200,6 +193,8 @@ class _Application:
             rehearsal.node = node
             metas = [each.meta if type(each) is Tensor else None for each in outputs]
             objection = rehearsal.objection(self.context.kind, self.needs_grad, templates, values, metas)
+            if rehearsal.text is not None and all(map(is_plain, templates.values())):
+                node.target = node.target._replace(graphlift_identity=f"{node.target[1:]} {rehearsal.text}")
         if objection is not None:
             why = self.recorder.backward_objections[node] = (
                 f"{self.cls.real.__name__} has a backward that {objection}"

@@ -67,10 +67,12 @@ for _setup in (*names.BACKWARD_HOOK_SETUP, *names.DDP_RUNTIME):
     RULES.call(_setup)(_between_graphs(_setup))  # type: ignore[arg-type]
 
 
-def _unwrapping(wrapper: types.FunctionType, *, outside_graph: bool) -> Rule:
+def _unwrapping(
+    wrapper: types.FunctionType, *, outside_graph: bool, attribute: str = markers.WRAPPED
+) -> Rule:
     def rule(tracer: TorchTracer, /, *args: Variable, **kwargs: Variable) -> Any:
         holder: Any = tracer.wrap(wrapper)
-        wrapped = holder.namespace().get(markers.WRAPPED)
+        wrapped = holder.namespace().get(attribute)
         if outside_graph:
             return call_outside_graph(tracer, wrapped, *args, **kwargs)
         return Call(wrapped, args, kwargs)
@@ -128,7 +130,7 @@ def _find(function: Any) -> Rule | None:
         return _MARKED[mark]
     if mark is Mark.DISABLED:  # Torch disables some of its own, which no user can undo.
         if str(function.__module__).startswith(names.OPTIMIZERS):
-            return calling(function.__wrapped__)  # type: ignore[attr-defined]
+            return _unwrapping(function, outside_graph=False, attribute="__wrapped__")
         is_torchs = str(function.__module__).startswith("torch.")
         return _between_graphs(function, by_code=False) if is_torchs else refuse_call
     if mark is Mark.CONSTANT_RESULT:

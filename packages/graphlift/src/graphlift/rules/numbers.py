@@ -69,6 +69,9 @@ def _item(tracer: TorchTracer, tensor: Tensor) -> Variable:
     kind = _kind_of(tracer, tensor, "item()")
     if (known := scalars.known(tensor) or counters.value_of(tracer, tensor)) is not None:
         return known
+    is_setting = str(tracer.frame.scope.real.get("__name__")).startswith(names.OPTIMIZERS)
+    if is_setting and (known := counters.read_by_guard(tracer, tensor)) is not None:
+        return known  # Optimizers keep their settings in such tensors, and branch on them.
     return tracer.recorder.numbers.read(
         "item", "item()", [tensor], kind, can_fail=_may_have_several(tracer, tensor, "item()")
     )

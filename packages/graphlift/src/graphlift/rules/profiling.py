@@ -62,7 +62,7 @@ def _exit(tracer: TorchTracer, manager: Variable, /, *details: Variable) -> Vari
     if not fields.get("run_callbacks_on_exit").is_singleton(True) or held.is_singleton(None):
         raise Unsupported(TORCH_RUNTIME, "a profiled range is left in another way")
     if type(held) is not _Range:
-        tracer.write(profiler.close_range, held)
+        tracer.write(profiler.close_range, held.force())
     elif held.node is not None:
         _mark(tracer, profiler.close_range, (held.node,))
     else:

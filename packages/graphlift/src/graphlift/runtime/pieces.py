@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -56,11 +57,18 @@ class PieceRunner:
             results = self._kernel(inputs.copy())
             if self._copied_outputs is None:
                 self._copied_outputs = self._misplaced(inputs, results)
+                self._trust_layouts()
             if self._copied_outputs:
                 results = [
                     each.clone() if at in self._copied_outputs else each for at, each in enumerate(results)
                 ]
         return results
+
+    def _trust_layouts(self) -> None:
+        """With fixed sizes, the guards make every call's layouts those that the first has checked."""
+        is_static = all(node.target is not int for node in self._call.piece.graph.inputs)
+        if is_static and getattr(self._kernel, "__defaults__", None) == (True,):
+            self._kernel = functools.partial(self._kernel, checks=False)  # type: ignore[call-arg]
 
     def _misplaced(self, inputs: Sequence[Any], results: Sequence[Any]) -> list[int]:
         """The outputs that do not own their memory."""

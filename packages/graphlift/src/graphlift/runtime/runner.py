@@ -138,7 +138,11 @@ class Runner:
         is_expected = any(node.effects.is_fallible for node in self.job.graph.nodes)
         if (self._acts_outside or self._is_blind) and not is_expected:
             return False
-        return saved is None or self._restore(inputs, saved)
+        if saved is not None and not self._restore(inputs, saved):
+            return False
+        for position in self.job.recovery.given_grad:
+            inputs[position].requires_grad_(False)
+        return True
 
     def _restore(self, inputs: Sequence[Any], saved: _Saved) -> bool:
         rewritten = self.job.recovery.rewritten

@@ -32,9 +32,13 @@ def _can_count(value: Variable) -> bool:
 def _literal(tensor: Tensor) -> Any:
     """The number that it was made from, if it was."""
     node = identity(tensor.node) if tensor.node and tensor.source is None else None
-    if node is None or not (node.target is torch.zeros or node.target is torch.tensor) or not node.args:
+    if (
+        node is None
+        or not any(node.target is each for each in (torch.zeros, torch.ones, torch.tensor))
+        or not node.args
+    ):
         return None
-    return 0 if node.target is torch.zeros else node.args[0]
+    return node.args[0] if node.target is torch.tensor else int(node.target is torch.ones)
 
 
 def _whole(value: Any) -> int | None:
@@ -57,6 +61,21 @@ def increases(args: Sequence[Variable], kwargs: Mapping[str, Variable]) -> dict[
     if amounts[0] is None or amounts[1:] not in ([], [1]) or amounts[0] <= 0:
         return {}
     return {each: each.storage.increase + amounts[0] for each in counters}
+
+
+def read_by_guard(tracer: TorchTracer, tensor: Tensor) -> Variable | None:
+    """What `item` gives for a scalar on the CPU that the trace has not changed, as a number that varies."""
+    if tensor.storage.increase != 0 or not _can_count(tensor):
+        return None
+    if tensor.source is None:
+        whole = _whole(_literal(tensor))
+        return (
+            None
+            if whole is None
+            else Constant(float(whole) if tensor.meta.dtype.is_floating_point else whole)
+        )
+    tracer.recorder.writes.need_apart = True
+    return Number(tracer, tensor.source.query(item_of), item_of(tensor.real))
 
 
 def value_of(tracer: TorchTracer, tensor: Tensor) -> Variable | None:

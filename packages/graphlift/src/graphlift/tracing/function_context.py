@@ -100,3 +100,30 @@ def unpack(
         return constant(template)
     items = [unpack(item, values, constant, container) for item in template.items]
     return container(template.kind, items, template.keys)
+
+
+def is_plain(template: Any) -> bool:
+    """Whether its `repr` says all about it."""
+    if type(template) is _Container:
+        return all(map(is_plain, template.items))
+    return template is None or type(template) in (_Slot, bool, int, float, str, torch.dtype, torch.device)
+
+
+class History(NamedTuple):
+    """The target of the node that makes the `ctx` of a call whose `forward` has run."""
+
+    function_class: Any
+    inputs: tuple[Any, ...]
+    results: tuple[Any, ...]
+    attributes: tuple[tuple[str, Any], ...]
+    graphlift_identity: str | None = None
+    """A text that settles what a compiler makes of it."""
+
+    @property
+    def __name__(self) -> str:
+        return f"{self.function_class.__name__}_history"
+
+    def __call__(self, *values: Any) -> Any:
+        taken, made = ([unpack(each, values) for each in part] for part in (self.inputs, self.results))
+        attributes = {name: unpack(each, values) for name, each in self.attributes}
+        return autograd.history_giver(self.function_class)(taken, attributes, made)

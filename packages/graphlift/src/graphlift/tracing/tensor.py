@@ -125,7 +125,7 @@ class Tensor(Instance):
             out.settle()
             return f"{out.constant(wrappers.make_wrapper)}({given}{keywords})"
         name = self._recording.output(self, out)
-        if self.meta.wrapping is not None:
+        if self.known_meta and self.known_meta.wrapping:
             entries = self.namespace().entries
             for key in [key for key, value in entries.items() if type(value) is Inner]:
                 del entries[key]

@@ -54,6 +54,7 @@ class Writes:
         self.inputs: dict[Source, _Written] = {}
         self.random_devices: set[torch.device] = set()
         self.generators: list[Source] = []
+        self.given_grad: list[Source] = []
         self.acts_outside = self.need_apart = False
         self._unprotected: dict[Source, _Written] = {}
         self._is_recoverable, self._must_recover = True, False
@@ -63,6 +64,9 @@ class Writes:
         storage = tensor.storage
         self.storages.append(storage)
         if owner is None or owner.source is None:
+            return
+        if name == "requires_grad_" and tensor is owner and not tensor.meta.requires_grad:
+            self.given_grad.append(owner.source)
             return
         written = self._unprotected[owner.source] = self.inputs.setdefault(owner.source, _Written(owner))
         written.keeps_form &= keeps_form
@@ -106,7 +110,9 @@ class Writes:
                 places[self.inputs[origin].protection if self._is_recoverable else "watched"].append(position)
         copied, rewritten, watched = map(tuple, places.values())
         devices = tuple(sorted(self.random_devices, key=str))
-        drawn = [at for at, each in enumerate(origins if self.generators else ()) if each in self.generators]
-        return Recovery(
-            copied, rewritten, watched, devices, self._is_recoverable, self.need_apart, tuple(drawn)
+        drawn, given_grad = (
+            tuple([at for at, each in enumerate(origins if sources else ()) if each in sources])
+            for sources in (self.generators, self.given_grad)
         )
+        can_recover = self._is_recoverable
+        return Recovery(copied, rewritten, watched, devices, can_recover, self.need_apart, drawn, given_grad)

@@ -15,7 +15,7 @@ from graphlift_interpreter.rulebook import RULES
 from graphlift_interpreter.tracing.polyfills import call_with
 from graphlift_interpreter.tracing.tracer import FrameTracer
 from graphlift_sources import Constant as Root
-from graphlift_variables import Call, Instance, Outcome, Unsupported, Variable
+from graphlift_variables import PYTHON, Call, Constant, Instance, Outcome, Unsupported, Variable
 from graphlift_variables.extend import (
     FIRST_USE,
     NONE,
@@ -27,8 +27,11 @@ from graphlift_variables.extend import (
     Number,
     Raised,
     Tuple,
+    by_rule,
     new_dict,
 )
+
+_KNOWN_CACHES = PYTHON.rule_for(CACHED.__call__)
 
 
 @RULES.call(CACHED.__get__)
@@ -38,24 +41,25 @@ def _bind(tracer: FrameTracer, cached: Variable, obj: Variable, cls: Variable = 
 
 @RULES.call(CACHED.__call__)
 def _call(tracer: FrameTracer, cached: Instance, /, *args: Variable, **kwargs: Variable) -> Outcome | None:
+    if (known := _KNOWN_CACHES and by_rule(tracer, _KNOWN_CACHES, (cached, *args), kwargs)) is not None:
+        return known
     wrapped = cached.namespace().get("__wrapped__") if cached.source is not None else None
     if cached.source is None or wrapped is None or not tables.can_look():
         return None
     if (outcome := deferred_whole(tracer, cached, wrapped, args, kwargs)) is not None:
         return outcome
-    tracer.pin(cached.source, cached.real)
     if cached.real.cache_parameters()["maxsize"] == 0:
+        tracer.pin(cached.source, cached.real)
         return Call(wrapped, args, kwargs)
     shapes = [*map(Shape, (*args, *kwargs.values()))]
     parts = [part for shape in shapes for part in shape.walk()]
     for part in parts:
         _require_key(tracer, part)
-    if any(type(part.value) is Number for part in parts) and _gives_plain_data(
-        tracer, cached, shapes, kwargs
-    ):
+    if _is_traced(tracer, cached, shapes, list(kwargs), varies=any(type(x.value) is Number for x in parts)):
         result = tracer.call_sealed(tracer.wrap(call_with), wrapped, new_dict(tracer, kwargs), *args)
         tracer.preconditions.append(_Agreement(tracer, cached, shapes, list(kwargs), Shape(result)))
         return result
+    tracer.pin(cached.source, cached.real)
     return _kept_result(tracer, cached, [_real(tracer, shape, is_fixed=True) for shape in shapes], kwargs)
 
 
@@ -102,32 +106,39 @@ class _Trial:
             pairs = [(reader, tracer.known.get(key)) for key, reader in trial.known.items()]
             is_stale = any(w is not None and tracer.is_written(w) and r.notices(w) for r, w in pairs)
             self.context = None if is_stale else tracer.running_early(trial)
-            self.is_plain_data = not trial.recorded and all(
-                part.can_be_compared for part in Shape(result).walk()
+            parts = list(Shape(result).walk())
+            self.is_plain_data = not trial.recorded and all(part.can_be_compared for part in parts)
+            is_fixed = self.is_plain_data and all(type(part.value) in (Constant, Tuple) for part in parts)
+            self.is_fixed = is_fixed and (
+                not question.is_answered() or question(cached.real) == _real(trial, parts[0], is_fixed=False)
             )
         except (Unsupported, Raised, RecursionError):
-            self.context, self.is_plain_data = None, False
+            self.context, self.is_plain_data, self.is_fixed = None, False, False
         finally:
             trial.release()
 
 
-def _gives_plain_data(tracer: FrameTracer, cached: Instance, shapes: Sequence[Shape], names: Any) -> bool:
-    key = CACHED, id(cached.real), len(tracer.journal)
-    if key not in tracer.state:
-        values = [_real(tracer, shape, is_fixed=False) for shape in shapes]
-        trial = _Trial(tracer, cached, _question(cached, values, list(names)))
-        tracer.state[key] = trial.context is not None and trial.is_plain_data
+def _is_traced(
+    tracer: FrameTracer, cached: Instance, shapes: Sequence[Shape], names: list[str], *, varies: bool
+) -> bool:
+    """Constants are traced too, so that the segment serves a process whose cache is empty."""
+    try:
+        question = _question(cached, [_real(tracer, shape, is_fixed=False) for shape in shapes], names)
+        key = _is_traced, id(cached.real), varies or question.key, varies, len(tracer.journal)
+        is_known = key in tracer.state
+    except TypeError:
+        raise Unsupported(RAISES, "a cached function is given something that has no hash") from None
+    if not is_known:
+        trial = _Trial(tracer, cached, question)
+        tracer.state[key] = trial.context is not None and (trial.is_plain_data if varies else trial.is_fixed)
     return bool(tracer.state[key])
 
 
 def _kept_result(
     tracer: FrameTracer, cached: Instance, values: list[Any], kwargs: Mapping[str, Any]
 ) -> Variable:
-    try:
-        question = _question(cached, values, list(kwargs))
-        question = tracer.state.setdefault((CACHED, id(cached.real), question.key), question)
-    except TypeError:
-        raise Unsupported(RAISES, "a cached function is given something that has no hash") from None
+    question = _question(cached, values, list(kwargs))
+    question = tracer.state.setdefault((CACHED, id(cached.real), question.key), question)
     source = tracer.state.setdefault(question, Root(cached.real).query(question))
     source.label = f"{getattr(cached.real, '__name__', 'cached')}(...)"
     tracer.limit_to_process("it reads the cache of a function")

@@ -6,7 +6,6 @@ import abc
 from typing import Any
 
 from graphlift_guards import Equals
-from graphlift_sources import Probe
 from graphlift_variables.core.breaks import UNMODELLED, Declined, Unsupported
 from graphlift_variables.core.rulebook import PYTHON
 from graphlift_variables.core.tracer import Tracer
@@ -111,7 +110,11 @@ def _is_abstract_subclass(tracer: Tracer, cls: Class, subclass: Any) -> Variable
     assert cls.source is not None
     answer = tracer.natively(object_model.ABC_SUBCLASS_CHECK, cls.real, real)
     if subclass.source is None:
-        tracer.require(Equals(Probe(abc.get_cache_token), abc.get_cache_token()))
+        # Nothing can have registered a new class, so only what is registered for its bases matters.
+        for base in real.__mro__[1:]:
+            if tracer.wrap(base).source is not None:
+                check = cls.source.query(object_model.ABC_SUBCLASS_CHECK, base)
+                tracer.require(Equals(check, object_model.ABC_SUBCLASS_CHECK(cls.real, base)))
     else:
         tracer.require(Equals(cls.source.query(object_model.ABC_SUBCLASS_CHECK, real), answer))
     return boolean(answer)

@@ -6,8 +6,9 @@ import functools
 import inspect
 import types
 import typing
-from typing import Any
+from typing import Any, NamedTuple
 
+from graphlift_sources import Probe
 from graphlift_variables.core.rulebook import PYTHON, Rule
 from graphlift_variables.core.tracer import Tracer
 from graphlift_variables.core.variable import Call, Variable
@@ -70,4 +71,32 @@ def _call_cached(tracer: Tracer, cached: Instance, /, *args: Variable, **kwargs:
     tracer.pin(cached.source, cached.real)
     if home is vars(inspect):  # A protocol looks for its members through this.
         return Call(tracer.wrap(wrapped), args)
-    return _making_hint(cached.real)(tracer, *args)
+    recipes = [_recipe_of(tracer, argument) for argument in args]
+    if any(each is _UNKNOWN for each in recipes):
+        return None
+    recipe = _Made(cached.real, tuple(recipes))
+    made = tracer.load(Probe(_follow, recipe), tracer.natively(_follow, recipe))
+    tracer.state[_Made, id(made)] = recipe, made
+    return made
+
+
+class _Made(NamedTuple):
+    """How a hint is made. Its cache may drop the hint itself, and most are never looked at."""
+
+    function: Any
+    arguments: tuple[Any, ...]
+
+
+def _recipe_of(tracer: Tracer, variable: Variable) -> Any:
+    if (_Made, id(variable)) in tracer.state:
+        return tracer.state[_Made, id(variable)][0]
+    if type(items := variable.force()) is not Tuple or items.kind is not tuple:
+        return _as_hint(tracer, variable)
+    recipes = tuple([_recipe_of(tracer, item) for item in items.items])
+    return _UNKNOWN if any(each is _UNKNOWN for each in recipes) else recipes
+
+
+def _follow(recipe: Any) -> Any:
+    if type(recipe) is _Made:
+        return recipe.function(*_follow(recipe.arguments))
+    return tuple(map(_follow, recipe)) if type(recipe) is tuple else recipe

@@ -16,6 +16,7 @@ from graphlift.compat import inductor
 
 _BUILDS_WITHOUT_HEADER = 3
 _builds = itertools.count()
+_FOREIGN_OPERATOR = re.compile(r"torch\.ops\.(?!aten|prims|mkl|graphlift)")
 _INCLUDE = re.compile(r"^[ \t]*#include.*$", re.MULTILINE)
 _PRELUDE = """
 #define PY_SSIZE_T_CLEAN
@@ -99,7 +100,10 @@ class Library:
                     pass
                 case _:
                     statements.append(_Direct().visit(statement))
-        return Native(_as_function(_needed_for("call", statements)), constants, "", kernels)
+        needed = _needed_for("call", statements)
+        if not _FOREIGN_OPERATOR.search(source):
+            needed = [_with_optional_checks(each) for each in needed]
+        return Native(_as_function(needed), constants, "", kernels)
 
     def build(self) -> dict[str, bytes]:
         """The library by its name, unless there are no kernels."""
@@ -145,6 +149,25 @@ class _Direct(ast.NodeTransformer):
             case ast.Attribute(ast.Attribute(ast.Attribute(_, "graphlift_quant"), "linears")):
                 return ast.Name("run_linears", ast.Load())
         return self.generic_visit(node)
+
+
+def _with_optional_checks(statement: ast.stmt) -> ast.stmt:
+    """Gives `call` the parameter `checks`, without which it takes sizes and strides on trust."""
+    if not isinstance(statement, ast.FunctionDef) or statement.name != "call":
+        return statement
+    body: list[ast.stmt] = []
+    for is_check, lines in itertools.groupby(statement.body, _is_check):
+        body += [ast.If(ast.Name("checks", ast.Load()), list(lines), [])] if is_check else lines
+    statement.body, statement.args.defaults = body, [ast.Constant(True)]
+    statement.args.args.append(ast.arg("checks"))
+    return statement
+
+
+def _is_check(statement: ast.stmt) -> bool:
+    match statement:
+        case ast.Expr(ast.Call(ast.Name(name))):
+            return name.startswith(("assert_size_stride", "assert_alignment"))
+    return False
 
 
 def _needed_for(name: str, statements: list[ast.stmt]) -> list[ast.stmt]:
