@@ -80,7 +80,7 @@ def _wrong_gradient(y):
     ("finish", "score", "note"),
     [
         (torch.sin, ("pass", 0, 1), ""),
-        (lambda y: y * (1 if y.sum() > 0 else 1), ("pass", 1, 3), ""),
+        (lambda y: y * (1 if y.sum() > 0 else 2), ("pass", 1, 3), ""),
         (lambda y: y + 1e-3 * graphlift.is_compiling(), ("fail_accuracy", 0, 1), "output of call 1"),
         (_wrong_gradient, ("fail_accuracy", 0, 1), "weight.grad of call 1"),
         (lambda y: (y, y)[graphlift.is_compiling() :], ("fail_accuracy", 0, 1), "only one side has output.1"),

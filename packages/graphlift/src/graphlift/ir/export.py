@@ -80,7 +80,7 @@ def _named(target: Any) -> Callable[..., Any]:
     def call(*args: Any) -> Any:
         return target(*args)
 
-    call.__name__ = call.__qualname__ = target.__name__
+    call.__name__ = call.__qualname__ = target.name
     return call
 
 

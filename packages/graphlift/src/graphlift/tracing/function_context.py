@@ -120,7 +120,7 @@ class History(NamedTuple):
     """A text that settles what a compiler makes of it."""
 
     @property
-    def __name__(self) -> str:
+    def name(self) -> str:
         return f"{self.function_class.__name__}_history"
 
     def __call__(self, *values: Any) -> Any:

@@ -156,8 +156,9 @@ def _with_optional_checks(statement: ast.stmt) -> ast.stmt:
     if not isinstance(statement, ast.FunctionDef) or statement.name != "call":
         return statement
     body: list[ast.stmt] = []
-    for is_check, lines in itertools.groupby(statement.body, _is_check):
-        body += [ast.If(ast.Name("checks", ast.Load()), list(lines), [])] if is_check else lines
+    for is_check, group in itertools.groupby(statement.body, _is_check):
+        lines = list(group)
+        body += [ast.If(ast.Name("checks", ast.Load()), lines, [])] if is_check else lines
     statement.body, statement.args.defaults = body, [ast.Constant(True)]
     statement.args.args.append(ast.arg("checks"))
     return statement
