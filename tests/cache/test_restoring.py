@@ -274,9 +274,10 @@ class Double(torch.autograd.Function):
 weight = torch.ones(2, requires_grad=True)
 """
 OPERATOR = """
-@torch.library.custom_op("restarts::double", mutates_args=())
 def double(x: torch.Tensor) -> torch.Tensor:
     return x * 2
+known = torch._library.custom_ops.OPDEFS  # The program is run twice in a process.
+double = known.get("restarts::double") or torch.library.custom_op("restarts::double", double, mutates_args=())
 double.register_fake(torch.empty_like)
 """
 NOT_STORED = {
@@ -291,7 +292,6 @@ NOT_STORED = {
     "order of a constant set": ("x + 1, [each for each in {'a', 'b', 'c'}]", "", "the order of a set"),
     "text of a set": ("x + 1, str({'a', 'b'})", "", "the order of a set"),
     "pop from a set": ("x + 1, {'a', 'b'}.pop()", "", "the order of a set"),
-    "deep copy": ("x + 1, copy.deepcopy([None])", "import copy", "the id of an object"),
     "enum as a key": ("x + {E.A: 2}[E.A]", "import enum\nE = enum.Enum('E', 'A')", "a hash"),
     "text": ("eval('x + 1', {'x': x})", "", "compiles text"),
     "constant result": (
@@ -304,13 +304,11 @@ NOT_STORED = {
         "import zlib\ngraphlift.rules.pure(zlib.crc32)",
         "declared pure",
     ),
-    "autograd.Function": ("Double.apply(x * weight)", FUNCTION, "autograd.Function"),
     "allowed function": (
         "g(x)",
         "@torch.compiler.allow_in_graph\ndef g(x): return -x",
         "allowed in the graph",
     ),
-    "custom operator": ("torch.ops.restarts.double(x)", OPERATOR, "operator"),
 }
 
 
@@ -354,3 +352,39 @@ def test_an_unknown_part_of_a_segment_costs_a_trace_and_no_warning(stranger):
 def test_a_process_does_not_load_what_it_stored_itself():
     source = program("x + 1")
     assert in_process(lambda: [run(source).captures for _ in range(2)]) == [1, 1]
+
+
+@pytest.mark.parametrize(
+    ("expression", "definitions"),
+    [
+        ("Double.apply(x * weight)", FUNCTION),
+        ("torch.ops.restarts.double(x)", OPERATOR),
+        ("double(x)", OPERATOR),
+        ("torch.ops.aten.sin(x)", ""),
+        ("x + 1, copy.deepcopy([None, {'a': 1.5}])", "import copy"),
+        ("g(x)", "import typing\ndef g(x):\n    def h(y: typing.Optional[int]): return -y\n    return h(x)"),
+    ],
+)
+def test_custom_functions_operators_and_hints_are_restored(expression, definitions):
+    first, second = (start(program(expression, definitions)) for _ in range(2))
+    assert (first.not_stored, second.captures, second.seen) == ([], 0, first.seen)
+
+
+def test_an_operator_whose_fake_kernel_has_changed_behind_a_helper_is_traced_again():
+    definitions = """
+SIZES = {"result": 2}
+def ones(x: torch.Tensor) -> torch.Tensor:
+    return x.new_ones(SIZES["result"])
+known = torch._library.custom_ops.OPDEFS
+ones = known.get("restarts::ones") or torch.library.custom_op("restarts::ones", ones, mutates_args=())
+ones.register_fake(lambda x: x.new_empty(SIZES["result"]))
+"""
+    source = program("x + len(ones(x))", definitions)
+    first, second = start(source), start(source.replace('"result": 2', '"result": 3'))
+    assert not first.not_stored and second.captures and second.seen != first.seen
+
+
+def test_an_operator_that_was_missing_is_seen_in_a_process_that_has_it():
+    expression = "x + hasattr(torch.ops.restarts, 'double')"
+    blank = "\n" * OPERATOR.count("\n")
+    assert start(program(expression, blank)).seen != start(program(expression, OPERATOR)).seen

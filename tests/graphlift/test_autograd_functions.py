@@ -332,3 +332,22 @@ def test_forward_mode_differentiation_runs_eagerly(backend):
     with forward_ad.dual_level():
         result = compiled(forward_ad.make_dual(torch.ones(2), torch.ones(2)))
         assert forward_ad.unpack_dual(result).tangent.tolist() == [2, 2]
+
+
+def test_a_plain_backward_is_compiled_with_the_rest():
+    class Scale(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x, factor):
+            ctx.factor = factor
+            ctx.save_for_backward(x)
+            return x * 1
+
+        @staticmethod
+        def backward(ctx, grad):
+            return -grad * ctx.factor * ctx.saved_tensors[0], None
+
+    compiled = graphlift.compile(lambda x: Scale.apply(x + 1, 2.0).sum(), backend="aot_eager")
+    x = torch.ones(2, requires_grad=True)
+    compiled(x).backward()
+    assert x.grad.tolist() == [-4.0, -4.0]
+    assert not graphlift.explain(compiled).eager_kernels

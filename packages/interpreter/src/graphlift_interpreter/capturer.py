@@ -31,7 +31,7 @@ class Compiled(Entry):
     __recipe__: Callable[..., Any]
 
     # With these, `inspect` and other tracers take it for the function that it stands for.
-    __class__ = property(lambda self: FunctionType if type(self.function) is FunctionType else type(self))  # type: ignore[assignment]
+    __class__ = property(lambda self: FunctionType if type(self.function) is FunctionType else type(self))
     __globals__ = property(lambda self: self.function.__globals__)
     __closure__ = property(lambda self: self.function.__closure__)
     __code__ = property(lambda self: self.function.__code__)

@@ -70,7 +70,7 @@ class _Request:
                 self.failure = f"{type(error).__name__}: {error}"
 
     def is_over(self) -> bool:
-        answer = self._ticket and self._ticket.collect()
+        answer = self._ticket.collect() if self._ticket else None
         if answer is not None:
             self._ticket, self.failure = None, answer.failure
             if answer.batch is not None:
@@ -110,7 +110,7 @@ class Awaited(Variants):
         request, self._request = self._request, None
         if request is not None and request.failure is not None:
             self.eager_kernels["compiling in the background failed"] = None
-        return request and request.executable()
+        return request.executable() if request else None
 
     def wait(self) -> None:
         self._sit_out()

@@ -38,7 +38,7 @@ class Int8Compiler:
             return PlainCompiler(self._backend).compile(job, examples)
         members = [each for group in groups for each in group.members if each.form != "packed"]
         floats = list(dict.fromkeys((ours[each.weight], each.form) for each in members))
-        places = {node: position for position, node in enumerate(job.graph.inputs)}
+        places: dict[Node, int] = {node: position for position, node in enumerate(job.graph.inputs)}
         weights, pack = (
             pick([places[node] for node, _ in floats]),
             packer([form == "columns" for _, form in floats]),

@@ -7,7 +7,7 @@ from typing import Any
 
 from graphlift.backends.compilations import Compilations
 from graphlift.backends.graph_call import TorchGraphCall
-from graphlift.cache import prefilter, tables
+from graphlift.cache import prefilter, shape_rules, tables
 from graphlift.cache.fingerprints import NotStorable
 from graphlift.cache.object_paths import ObjectPaths
 from graphlift.cache.pickling import GraphWriter, Mismatch, Reader, Writer
@@ -34,7 +34,12 @@ def encode(point: Point, segment: Segment, causes: Sequence[Guard], disputes: Se
     if isinstance(call, TorchGraphCall):
         graph_writer = GraphWriter(point, paths)
         graph_writer.dump(call.job)
-        graph = call.name, graph_writer.file.getvalue(), tuple(call.origins)
+        graph = (
+            call.name,
+            graph_writer.file.getvalue(),
+            tuple(call.origins),
+            shape_rules.answers(call.job.graph),
+        )
     writer.dump(prefilter.contested(conditions, disputes))
     writer.dump(prefilter.outermost(guards))
     writer.dump(point.layout)
@@ -79,8 +84,11 @@ def decode(reader: Reader, point: Point, values: Sequence[object], compilations:
     _passing(Check(conditions), values)
     segment = Segment(namespace=dict(namespace), check=check, **dict(fields))
     if graph is not None:
-        name, job, origins = graph
-        segment.graph = TorchGraphCall(name, Reader(job, point, values).load(), origins, compilations)
+        name, pickled, origins, answers = graph
+        job = Reader(pickled, point, values).load()
+        if answers and shape_rules.answers(job.graph) != answers:
+            raise Mismatch("the fake kernel of a custom operator gives other results")
+        segment.graph = TorchGraphCall(name, job, origins, compilations)
     return segment
 
 

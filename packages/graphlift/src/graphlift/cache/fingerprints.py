@@ -6,6 +6,7 @@ Another process may put any object with the same fingerprint and links in its pl
 from __future__ import annotations
 
 import enum
+import functools
 import hashlib
 import marshal
 import operator
@@ -17,7 +18,7 @@ from typing import Any
 import numpy
 import torch
 
-from graphlift.compat import markers, names
+from graphlift.compat import markers, names, operators, targets
 from graphlift.files.version import OWN_PACKAGES
 from graphlift_sources import Constant, Source
 from graphlift_sources.extend import class_dict, show
@@ -43,6 +44,7 @@ _METHODS = (
     types.NoneType,
     *C_METHODS,
 )
+_CACHED = type(functools.cache(print))
 _WITHOUT_BACK_REFERENCES = 2
 
 
@@ -124,8 +126,8 @@ def _value_fingerprint(value: Any) -> object:
         return value.pattern, value.flags
     if kind is TUPLE_GETTER:
         return _summary(value.__reduce__()[1])
-    if kind is types.UnionType or kind is types.GenericAlias:
-        return repr(value)
+    if kind is types.UnionType or kind is types.GenericAlias or _is_typings(value):
+        return value.__qualname__ if kind is _CACHED else repr(value)
     if kind is type(numpy.prod) or issubclass(kind, enum.Enum):
         return vars(value).get("__name__") or value._name_
     return None
@@ -133,16 +135,25 @@ def _value_fingerprint(value: Any) -> object:
 
 def is_known_by_value(value: object) -> bool:
     """Whether its fingerprint and links say all there is to know of it."""
-    return type(value) in (*_KNOWN_BY_TEXT, re.Pattern, TUPLE_GETTER, types.UnionType, types.GenericAlias)
+    kinds = (*_KNOWN_BY_TEXT, re.Pattern, TUPLE_GETTER, types.UnionType, types.GenericAlias)
+    return type(value) in kinds or _is_typings(value)
 
 
-def _operator_fingerprint(value: Any) -> str:
+def _is_typings(value: Any) -> bool:
+    """A hint, or a cache in which `typing` keeps some. All that is read of one is guarded."""
+    maker = vars(value).get("__wrapped__") if type(value) is _CACHED else type(value)
+    return module_of(maker) == "typing" and not isinstance(value, type)
+
+
+def _operator_fingerprint(value: Any) -> object:
     name = names.operator_name(value)
-    if not name:
-        raise NotStorable("it looks up an operator in torch.ops, where any library may add its own")
-    if name.partition(".")[0] not in ("aten", "prims"):
-        raise NotStorable(f"it uses the custom operator {name}, whose fake kernel may change")
-    return name
+    if not isinstance(value, names.OPERATOR_TYPES) or operators.is_keyed(value):
+        return name
+    schema = targets.opaque_schema(value)
+    if schema is None:
+        raise NotStorable(f"it uses the custom operator {name}, whose Python is traced without guards")
+    registrations, fakes = operators.registrations(value)
+    return schema, registrations, [*map(_function_fingerprint, fakes)]
 
 
 def class_name(cls: type) -> str:

@@ -101,7 +101,8 @@ class ObjectPaths:
         if kind is types.CodeType:
             return seen or self._first(value, self._in_polyfills(value))
         if kind is frozenset:
-            return seen if seen and seen.base and seen.base.operand is _CONSTANTS else None
+            is_in_code = seen and seen.base and seen.base.operand is _CONSTANTS
+            return seen if is_in_code else self._first(value, self._listed(value))
         if kind is types.FunctionType:
             is_marked = markers.mark_of(value) and is_keyed(value.__globals__.get("__name__"))
             return self.in_library(value) or (seen if is_marked else None)
@@ -135,7 +136,7 @@ class ObjectPaths:
         kind = type(value)
         if issubclass(kind, names.OPERATOR_HOLDERS + names.OPERATOR_TYPES):
             path = self.modules.entry("torch").attribute("ops")
-            for name in names.operator_name(value).split("."):
+            for name in filter(None, names.operator_name(value).split(".")):
                 path = path.query(getattr, name)  # torch makes these on first use.
             yield path
         elif issubclass(kind, (type, *_FUNCTIONS)):

@@ -67,9 +67,8 @@ def _on_identity(guard: Guard) -> Any:
 def _require_identity(value: Any) -> None:
     """A copy will not do for a value that was compared with `is`, unless there is only one."""
     kind = type(value)
-    if kind in (str, bytes, float, complex, range, frozenset, tuple) or (
-        kind is int and not -5 <= value <= 256
-    ):
+    is_copied = kind in (str, bytes, float, complex, range, tuple) or (kind is frozenset and len(value) < 2)
+    if is_copied or (kind is int and not -5 <= value <= 256):
         raise NotStorable(f"it depends on the identity of a {kind.__name__}")
 
 

@@ -190,7 +190,7 @@ def make_wrapper(mode: FakeMode, meta: Any, *, is_leaf: bool = True) -> torch.Te
         made = meta.wrapping.build(meta.sizes, meta.strides, inner).requires_grad_(False)
         if not meta.requires_grad:
             return made  # type: ignore[no-any-return]
-        return made.requires_grad_() if is_leaf or meta.inference else with_history(made)  # type: ignore[no-any-return]
+        return made.requires_grad_() if is_leaf or meta.inference else with_history(made)
 
 
 def with_history(tensor: torch.Tensor) -> torch.Tensor:

@@ -18,7 +18,7 @@ from graphlift_guards import Absent, Check, Dispatcher, Equals, Guard, Is
 from graphlift_interpreter.extend import Compiled
 from graphlift_sources import Constant, Global, Probe
 
-_frames: Any = torch._C._dynamo.eval_frame  # type: ignore[attr-defined]
+_frames: Any = torch._C._dynamo.eval_frame
 _dynamos_hook = _frames.get_eval_frame_callback
 _dispatch_modes = torch._C._len_torch_dispatch_stack
 _STANCES = "torch._dynamo.eval_frame"

@@ -3,7 +3,7 @@
 import functools
 import importlib
 import types
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import fx
@@ -140,7 +140,8 @@ def attended(
     def mask(*inputs: Any) -> Any:
         return mask_mod.forward(*inputs)[0]
 
-    return flex_op(*operands, score, (*block_mask, mask), scale, dict(options), for_scores, for_mask)  # type: ignore[call-arg]
+    rest: tuple[Any, ...] = score, (*block_mask, mask), scale, dict(options), for_scores, for_mask
+    return cast(Any, flex_op)(*operands, *rest)
 
 
 TRANSFORMS = (mapped, differentiated, jacobian, attended)

@@ -176,5 +176,6 @@ def loaded(stored: bytes, device_index: Any) -> Any:
         "cudagraphs": BoxedBool(config.triton.cudagraphs),
         "boxed_forward_device_index": device_index,
     }
-    graph.post_compile([], constants, {**graph.fx_kwargs, **recording})
+    options: Any = {**graph.fx_kwargs, **recording}
+    graph.post_compile([], constants, options)
     return graph

@@ -21,7 +21,7 @@ def accepted_by(method: Callable[..., Any]) -> Callable[..., Any]:
             state_dict[prefix + key.removeprefix(marked)] = state_dict.pop(key)
         return method(module, state_dict, prefix, *args, **kwargs)
 
-    return {"load_state_dict": load_whole, "_load_from_state_dict": load_part}.get(method.__name__, method)  # type: ignore[return-value]
+    return {"load_state_dict": load_whole, "_load_from_state_dict": load_part}.get(method.__name__, method)
 
 
 def _without_name(table: Any) -> Any:

@@ -46,4 +46,4 @@ def artifact_logger(name: str) -> logging.Logger | None:
     """Where to log, if `TORCH_LOGS` or `set_logs` has asked for the artifact `name`."""
     if not torch._logging._internal.log_state.is_artifact_enabled(name):
         return None
-    return torch._logging.getArtifactLogger("torch._dynamo.graphlift", name)
+    return torch._logging._internal.getArtifactLogger("torch._dynamo.graphlift", name)

@@ -10,7 +10,7 @@ import torch
 
 from graphlift.compat import targets
 
-make_wrapper: Any = torch._C.TensorBase._make_wrapper_subclass  # type: ignore[attr-defined]
+make_wrapper: Any = torch._C.TensorBase._make_wrapper_subclass
 _known: dict[object, list[Wrapping]] = {}
 
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from typing import Any
+from typing import Any, cast
 
 import numpy
 import torch
@@ -124,7 +124,7 @@ RULES.call(numpy.ndarray.__iter__)(
     )
 )
 for _function in (*_SCALARS, numpy.dtype, *(getattr(numpy, name) for name in _CONSTRUCTORS)):
-    RULES.call(_function)(_on_constants(_function))
+    RULES.call(_function)(_on_constants(cast(Any, _function)))
 
 
 @RULES.finder

@@ -16,6 +16,7 @@ from graphlift.ir.metadata import Meta
 from graphlift.ir.pieces import describe, is_settled
 from graphlift.rules import polyfills
 from graphlift.tracing.function_context import Context, unpack
+from graphlift.tracing.modes import DUAL_LEVEL
 from graphlift.tracing.recorder import TorchTracer
 from graphlift.tracing.tensor import Tensor
 from graphlift_guards import Equals, Is, Length
@@ -130,7 +131,8 @@ def _is_about_a_setting(guard: Any) -> bool:
     is_value = type(guard) in (Equals, Length) or (
         type(guard) is Is and (guard.obj is None or type(guard.obj) is bool)
     )
-    chain = guard.source.chain() if is_value else []
+    is_torchs = is_value and (guard.source == DUAL_LEVEL or guard.source.name.endswith(autograd.OPTIONS))
+    chain = guard.source.chain() if is_value and not is_torchs else []
     return bool(chain) and not any(each.kind in ("probe", "field") and _is_code(each) for each in chain[-2:])
 
 

@@ -72,7 +72,7 @@ def dispatch(
         or len({each.kind for each in others}) > 1
     ):
         raise Overridden(name)
-    real_kinds = {_Overrider: others[0].kind} if others else {}
+    real_kinds: dict[type, type] = {_Overrider: others[0].kind} if others else {}
     with overrides.DisableAll():
         doubles, named = [*map(_double, args)], {key: _double(value) for key, value in kwargs.items()}
     asked = state.subclasses_apply()

@@ -41,7 +41,7 @@ def _of_a_group(function: types.FunctionType) -> Rule:
         if group.kind is str:
             return tracer.adopt(tracer.recorder.modes.read(function, group.constant()))
         source = group.source and group.source.query(function)
-        return source and tracer.resolve(source, source.get(group.force().real))  # type: ignore[no-any-return]
+        return source and tracer.resolve(source, source.get(group.force().real))
 
     return rule
 

@@ -132,7 +132,7 @@ def _scan(
         raise Unsupported(NESTED_GRAPH, "the sequences of scan may differ in length")
     items = [_dense(_in_mode(tracer, each), each.meta.sizes[1:]) for each in sequences]
     step = _carrying(tracer, "scan", body, carried, items)
-    parts = exact_items(step[1].force()) or ()
+    parts = list(exact_items(step[1].force()) or ())
     if len(parts) != 2 or len(_tensors(parts[0])) != len(carried):
         raise step[0].refusal("does not give its carry and its output")
     stacked = [_dense(each.meta, (*lengths, *each.meta.sizes)) for each in _tensors(parts[1])]

@@ -64,13 +64,13 @@ def _group(tracer: TorchTracer, lists: Variable, with_indices: Variable = FALSE,
 
     def blank(value: Variable) -> torch.Tensor | None:
         meta = value.meta if type(value) is Tensor else None
-        return meta and torch.empty(0, dtype=meta.dtype, device=meta.device)
+        return torch.empty(0, dtype=meta.dtype, device=meta.device) if meta else None
 
     with overrides.DisableAll():
         found = tracer.natively(names.group_tensors, [[*map(blank, row)] for row in table], True)
     groups = {}
     for key, (_, places) in found.items():
-        parts = [new_list(tracer, [row[at] for at in places] if row else []) for row in table]
+        parts: list[Variable] = [new_list(tracer, [row[at] for at in places] if row else []) for row in table]
         indices = new_list(tracer, [*map(Constant, places)] if with_indices.constant() else [])
         groups[key] = new_tuple(tracer, [new_list(tracer, parts), indices])
     return new_dict(tracer, groups)
@@ -81,7 +81,7 @@ def _health_check(tracer: TorchTracer, optimizer: Variable, /) -> Variable | Non
     if not names.HAS_CUDA or not tracer.recorder.modes.read(torch.cuda.is_initialized):
         return NONE
     groups = exact_items(optimizer.force().namespace().get("param_groups").force()) or ()  # type: ignore[attr-defined]
-    flags = [group.force().get("capturable") for group in groups]  # type: ignore[attr-defined]
+    flags = [group.force().get("capturable") for group in groups]
     is_quiet = any(flag is not None and flag.is_singleton(False) for flag in flags)
     is_quiet = is_quiet or optimizer.force().namespace().get(names.WARNED_OF_CAPTURE) is not None  # type: ignore[attr-defined]
     return (

@@ -55,7 +55,7 @@ def _may_be_saved(tracer: TorchTracer, tensor: Tensor) -> bool:
         if node.effects.differentiates and not node.args[-2]:
             return False
         has_history = node.modes and node.modes.grad and (node.meta is None or node.meta.requires_grad)
-        if has_history and same in map(identity, node.operands()):
+        if has_history and any(identity(each) is same for each in node.operands()):
             return True
     return False
 

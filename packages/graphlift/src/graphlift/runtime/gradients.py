@@ -23,7 +23,7 @@ def gradients(
     A layout is True and an order of dimensions for a tensor that owns its memory, or False and strides.
     """
     with torch.autograd.set_multithreading_enabled(not _is_fake(outputs[0])):
-        found = torch.autograd.grad(outputs, inputs, given, retain_graph, create_graph)  # type: ignore[arg-type]
+        found = torch.autograd.grad(outputs, inputs, given, retain_graph, create_graph)
     taken = {each.untyped_storage() for each in given if each is not None}
     with torch.set_grad_enabled(create_graph):
         return [_laid_out(grad, *layout, taken) for grad, layout in zip(found, layouts, strict=True)]

@@ -89,7 +89,7 @@ class Runner:
         saved.autocast = SavedAutocast() if self._casts else None
         saved.generators = generators.states_of(devices) if devices else []
         own = self.job.recovery.generators
-        saved.own_generators = own and [generators.rewinder(inputs[position]) for position in own]
+        saved.own_generators = [generators.rewinder(inputs[position]) for position in own] if own else ()
         saved.counts = [*map(names.write_count, self._watched(inputs))]
         saved.copies = []
         if self._copied:

@@ -62,7 +62,7 @@ def adopted(tracer: Tracer, value: Any) -> Variable:
     made: dict[int, KnownArray] = tracer.state.setdefault(KnownArray, {})
     if id(value) not in made:
         array = made[id(value)] = KnownArray(tracer, numpy.ndarray)
-        owner = value
+        owner: Any = value
         while getattr(owner, "base", None) is not None:
             owner = owner.base
         array.value, array.buffer = value, tracer.state.setdefault((Buffer, id(owner)), Buffer(owner))

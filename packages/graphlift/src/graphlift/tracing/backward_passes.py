@@ -100,7 +100,7 @@ class BackwardPass:
             if self._accumulates and not fake(tensor).is_leaf:
                 raise Unsupported(BACKWARD, "backward is to keep the gradient of a tensor that is no leaf")
             self._require_unhooked(tensor)
-        given = [each and fake(each) for each in self._given]
+        given = [None if each is None else fake(each) for each in self._given]
         with torch.autograd.set_multithreading_enabled(False):
             grads = torch.autograd.grad(
                 outputs, [*map(fake, inputs)], given, retain_graph, create_graph, allow_unused=True

@@ -54,10 +54,10 @@ def increases(args: Sequence[Variable], kwargs: Mapping[str, Variable]) -> dict[
         return {}
     amounts = []
     for each in (args[1].force(), *(value.force() for value in kwargs.values())):
-        is_literal = type(each) is Tensor and _can_count(each) and not each.storage.increase
-        amounts.append(
-            _whole(_literal(each) if is_literal else each.value if type(each) is Constant else None)
-        )  # type: ignore[arg-type]
+        if type(each) is Tensor and _can_count(each) and not each.storage.increase:
+            amounts.append(_whole(_literal(each)))
+        else:
+            amounts.append(_whole(each.value if type(each) is Constant else None))
     if amounts[0] is None or amounts[1:] not in ([], [1]) or amounts[0] <= 0:
         return {}
     return {each: each.storage.increase + amounts[0] for each in counters}

@@ -53,7 +53,7 @@ class DryRun:
     def _blank(self, meta: Meta | None) -> torch.Tensor | None:
         symbolic = self._recorder.inputs.symbolic
         if meta is None or symbolic is None:
-            return meta and meta.fake(self._mode)
+            return meta.fake(self._mode) if meta else None
         return meta.fake(self._mode, lambda term: term if type(term) is int else symbolic.symbols.hint(term))
 
     def _call(self, node: Node) -> Any:
@@ -87,7 +87,8 @@ class DryRun:
 
 def reached_by(outputs: Sequence[torch.Tensor]) -> tuple[list[torch.Tensor], list[Any]]:
     """The leaves in the history of `outputs`, and its nodes."""
-    pending, seen = [torch.autograd.graph.get_gradient_edge(each).node for each in outputs], dict[Any, None]()
+    pending: list[Any] = [torch.autograd.graph.get_gradient_edge(each).node for each in outputs]
+    seen: dict[Any, None] = {}
     while pending:
         node = pending.pop()
         if node is not None and node not in seen:

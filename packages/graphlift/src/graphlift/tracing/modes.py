@@ -20,7 +20,7 @@ from graphlift_guards import Equals, Is
 from graphlift_sources import Global, Probe
 from graphlift_variables import Tracer, Unsupported, Variable
 
-_DUAL_LEVEL = Global(*autograd.DUAL_LEVEL)
+DUAL_LEVEL = Global(*autograd.DUAL_LEVEL)
 
 
 class Modes:
@@ -37,7 +37,7 @@ class Modes:
         for getter, description in names.FOREIGN_MODES.items():
             if self.read(getter):
                 raise Unsupported(FOREIGN_MODE, f"the call is made under {description}")
-        tracer.require(Equals(_DUAL_LEVEL, level := _DUAL_LEVEL.get(None)))
+        tracer.require(Equals(DUAL_LEVEL, level := DUAL_LEVEL.get(None)))
         if level != -1:
             raise Unsupported(FOREIGN_MODE, "the call is made under forward-mode differentiation")
         self.settings = tuple([self.read(getter) for getter in names.SETTINGS])

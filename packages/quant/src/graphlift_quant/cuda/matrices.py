@@ -9,8 +9,8 @@ from torch import Tensor
 
 from graphlift_quant.cuda import lowering
 from graphlift_quant.geometry import Geometry
-from graphlift_quant.packing import quantize_weight
 from graphlift_quant.weight import PackedWeight, cudnn_depth
+from graphlift_quant.weight_codes import quantize_weight
 
 
 def _code_bytes(outputs: int, inputs: int) -> int:

@@ -6,11 +6,12 @@ import torch
 from torch import Tensor
 
 from graphlift_quant.geometry import Geometry
-from graphlift_quant.packing import pack_conv2d, quantize_weight
+from graphlift_quant.packing import pack_conv2d
 from graphlift_quant.passes.calls import Call
 from graphlift_quant.passes.report import Unconvertible
 from graphlift_quant.passes.weights import Weights
 from graphlift_quant.weight import PackedWeight, check_weight_shape
+from graphlift_quant.weight_codes import quantize_weight
 
 
 class Convolution(NamedTuple):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import types
 from collections import OrderedDict
 from typing import Any
@@ -39,8 +40,10 @@ from graphlift_variables.semantics.loading import C_METHODS, EXACT_VALUE
 from graphlift_variables.values.classes import Class, is_fixed
 from graphlift_variables.values.instances import Instance, Method, Scalar
 from graphlift_variables.values.keys import Address
+from graphlift_variables.values.mappings import Dict
 
 _CANNOT_BE_INSTANTIATED = 1 << 7
+_ATOMS = (types.NoneType, bool, int, float, complex, str, bytes)
 
 
 def class_to_make(tracer: Tracer, cls: Variable, base: type) -> type:
@@ -142,11 +145,8 @@ def _id(tracer: Tracer, obj: Variable, /) -> Variable | None:
     if type(obj) is Method and obj.source is None:
         return Address(tracer, obj)
     if type(obj) is Constant and obj.source is None:
-        if obj.kind in tracer.rules.values:
-            root = sources.Constant(obj.value)
-            return Address(tracer, _holder(tracer, Instance(tracer, obj.kind, root, obj.value)))
-        tracer.limit_to_process("it uses the id of an object")
-        return Constant(id(obj.value))
+        root = sources.Constant(obj.value)
+        return Address(tracer, _holder(tracer, Instance(tracer, obj.kind, root, obj.value)))
     if isinstance(obj, (Constant, Instance, Method)):
         real = obj.value if isinstance(obj, Constant) else obj.real
         return Address(tracer, _holder(tracer, Instance(tracer, obj.kind, obj.source, real)))
@@ -321,3 +321,15 @@ def _untraceable(tracer: Tracer, why: Variable) -> Variable:
 @PYTHON.call(object_model.import_is_needed)
 def _import_is_needed(tracer: Tracer, name: Variable) -> Variable:
     raise Declined(FIRST_IMPORT, f"{name.constant()} has not been imported yet")
+
+
+@PYTHON.call(copy.deepcopy)
+def _copy_of_atom(tracer: Tracer, value: Variable, memo: Variable = NONE, /) -> Variable | None:
+    """Traced, it would ask for the address of each number and text, and so guard which are one object."""
+    table = memo.force()
+    if type(table) is Dict and table.kind is dict and table.complete:
+        if any(type(key) is not Address or key.target.kind in _ATOMS for key in table.entries):
+            return None
+    elif not table.is_singleton(None):
+        return None
+    return value if value.kind in _ATOMS else None

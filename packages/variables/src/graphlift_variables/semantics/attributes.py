@@ -14,6 +14,7 @@ from collections.abc import Callable
 from typing import Any
 
 from graphlift_effects import Emitter
+from graphlift_sources import Probe
 from graphlift_variables.core.breaks import RAISES, UNMODELLED, Unsupported
 from graphlift_variables.core.tracer import Tracer
 from graphlift_variables.core.variable import NONE, Call, Constant, Outcome, Raised, Variable
@@ -128,6 +129,10 @@ def _find_elsewhere(tracer: Tracer, obj: Variable, name: str) -> Outcome | None:
     if type(obj) is not Constant:
         raise Unsupported(UNMODELLED, f"{obj.kind.__name__} looks up its attributes in C")
     value = getattr(obj.value, name, obj)
+    if value is obj and not is_fixed(
+        obj.kind
+    ):  # It may gain the attribute, as a namespace of operators does.
+        tracer.load(Probe(hasattr, obj.value, name), False).force()
     return None if value is obj else tracer.adopt(value)
 
 
