@@ -87,20 +87,18 @@ def tests_oldest(session: nox.Session) -> None:
 
 @nox.session(name="tests-gpu")
 def tests_gpu(session: nox.Session) -> None:
-    """Run the GPU tests and benchmark. On an offline host, add `-- --system`."""
+    """Run the GPU tests and benchmarks. On an offline host, add `-- --system`, or run the script itself."""
     request = Request.of(session, ())
     probe = "import sys, torch; sys.exit(not torch.cuda.is_available())"
     python = request.python(builds=False)
-    if subprocess.run([python, "-c", probe]).returncode:
-        session.error(
-            f"tests-gpu needs an NVIDIA GPU and a CUDA build of torch, and {python} finds none. "
-            "`nox -s tests-cudnn-plans` checks what can be checked without one"
-        )
-    python = request.python(ROOT / "tests/quant/requirements-cudnn.txt")
-    # Only these are collected, since an offline host may lack what the others import.
-    files = [path for path in sorted(ROOT.glob("tests/**/test_*.py")) if "mark.gpu" in path.read_text()]
-    request.run(python, "-m", "pytest", "-m", "gpu", *files, *request.arguments)
-    request.run(python, "benchmarks/quant/gpu.py")
+    if "cpu" not in request.arguments:
+        if subprocess.run([python, "-c", probe]).returncode:
+            session.error(
+                f"tests-gpu needs an NVIDIA GPU and a CUDA build of torch, and {python} finds none. "
+                "`-- --device cpu` and `nox -s tests-cudnn-plans` check what can be checked without one"
+            )
+        python = request.python(ROOT / "tests/quant/requirements-cudnn.txt")
+    request.run(python, "tests/device/run.py", *request.arguments)
 
 
 @nox.session(name="tests-cudnn-plans")

@@ -1,8 +1,11 @@
 """The cuDNN ops beside torch in float16, on one GPU. It needs torch and the `cuda` extra, and no network."""
 
+import argparse
+import json
 import sys
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 
 import torch
 import torch.nn.functional as F
@@ -37,12 +40,16 @@ def add(count: int, device: str) -> Pair:
 
 
 ROWS = {
-    "linear 128x768x3072": partial(linear, 128, 768, 3072),
-    "linear 8192x4096x4096": partial(linear, 8192, 4096, 4096),
-    "dynamic_linear 8192x4096x4096": partial(linear, 8192, 4096, 4096, dynamic=True),
+    "linear 4096x4096x4096": partial(linear, 4096, 4096, 4096),
+    "dynamic_linear 4096x4096x4096": partial(linear, 4096, 4096, 4096, dynamic=True),
     "conv2d 3x3, 64 to 64, 56 px, batch 128": partial(conv2d, 128, 64, 64, 3, 56),
     "conv2d 1x1, 1024 to 256, 14 px, batch 128": partial(conv2d, 128, 1024, 256, 1, 14),
+    "linear 128x768x3072": partial(linear, 128, 768, 3072),
     "add 2^26": partial(add, 2**26),
+}
+ROWS_ON_CPU = {
+    "linear 128x768x3072": ROWS["linear 128x768x3072"],
+    "conv2d 3x3, 64 to 64, 56 px, batch 1": partial(conv2d, 1, 64, 64, 3, 56),
 }
 
 
@@ -51,18 +58,29 @@ def microseconds(call: Callable[[], object]) -> float:
     return Timer("call()", globals={"call": call}).blocked_autorange(min_run_time=1).median * 1e6
 
 
-def main() -> None:
-    if not torch.cuda.is_available():
+def main() -> bool:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
+    parser.add_argument("--json", type=Path)
+    options, results = parser.parse_args(), {}
+    if options.device == "cuda" and not torch.cuda.is_available():
         sys.exit("This benchmark needs an NVIDIA GPU and a CUDA build of torch.")
     torch.backends.cudnn.benchmark = True
-    print(
-        f"{torch.cuda.get_device_name()}, torch {torch.__version__}, cuDNN {torch.backends.cudnn.version()}"
-    )
-    print(f"{'':<44}{'int8 us':>10}{'fp16 us':>10}{'ratio':>9}")
-    for name, make in ROWS.items():
-        ours, half = map(microseconds, make("cuda"))
-        print(f"{name:<44}{ours:>10.1f}{half:>10.1f}{half / ours:>8.2f}x")
+    for name, make in (ROWS if options.device == "cuda" else ROWS_ON_CPU).items():
+        try:
+            ours, half = map(microseconds, make(options.device))
+            results[name] = {
+                "int8_us": round(ours, 1),
+                "fp16_us": round(half, 1),
+                "ratio": round(half / ours, 2),
+            }
+        except RuntimeError as error:
+            results[name] = {"error": str(error)}
+        print(f"{name:<44}", results[name], flush=True)
+    if options.json:
+        options.json.write_text(json.dumps(results, indent=1))
+    return any("error" in row for row in results.values())
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -4,6 +4,7 @@ import os
 import random
 import subprocess
 import sys
+import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,6 +12,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+import graphlift
 from backend_graphs import compile_graph, emit, graph_of, varying
 from graphlift.backends import lookup_backend, register_backend, resolve_backend
 
@@ -248,3 +250,35 @@ def test_mistakes_are_reported_at_once(arguments, error, message):
 def test_bad_registrations_are_refused(name, backend, message):
     with pytest.raises((TypeError, ValueError), match=message):
         register_backend(name, backend)
+
+
+def test_a_backend_that_runs_its_graph_draws_nothing_while_another_thread_waits():
+    def running(module, inputs):
+        module(*inputs)
+        return module.forward
+
+    waiting, over = threading.Event(), threading.Event()
+    thread = threading.Thread(target=lambda: (waiting.set(), over.wait()))
+    thread.start()
+    waiting.wait()
+    try:
+        torch.manual_seed(0)
+        found = graphlift.compile(lambda x: x + torch.rand(3), backend=running)(torch.zeros(3))
+    finally:
+        over.set()
+    torch.manual_seed(0)
+    assert torch.equal(found, torch.rand(3))
+
+
+def test_the_draws_of_another_thread_during_a_backend_are_not_taken_back():
+    drawn = []
+
+    def drawing_elsewhere(module, inputs):
+        asked.set()
+        answered.wait()
+        return module.forward
+
+    asked, answered = threading.Event(), threading.Event()
+    threading.Thread(target=lambda: (asked.wait(), drawn.append(torch.rand(3)), answered.set())).start()
+    found = graphlift.compile(lambda x: x + torch.rand(3), backend=drawing_elsewhere)(torch.zeros(3))
+    assert not torch.equal(found, drawn[0])

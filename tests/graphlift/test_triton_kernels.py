@@ -13,6 +13,7 @@ if DEVICE == "cpu":
     os.environ.setdefault("TRITON_INTERPRET", "1")
 triton = pytest.importorskip("triton")
 tl = pytest.importorskip("triton.language")
+pytestmark = [pytest.mark.gpu] if DEVICE == "cuda" else []
 
 
 @triton.jit

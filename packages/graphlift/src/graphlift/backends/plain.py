@@ -5,7 +5,6 @@ from __future__ import annotations
 import collections
 import dataclasses
 import functools
-import threading
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -16,7 +15,7 @@ from graphlift.backends.glue import glue
 from graphlift.backends.offers import AS_IS, Offer
 from graphlift.backends.protocols import Abilities, Backend, Compiled, Executable, Notes
 from graphlift.backends.variants import Variants
-from graphlift.compat import fakes, markers
+from graphlift.compat import fakes, markers, threads
 from graphlift.ir.export import as_function, on_demand, to_fx
 from graphlift.ir.graph import Nested, Node
 from graphlift.ir.job import Job, Recovery
@@ -141,10 +140,11 @@ class PlainCompiler:
     def _call(self, job: Job, module: fx.GraphModule, examples: Sequence[Any]) -> Callable[..., Any]:
         # A backend may run the graph, or trace it, and neither may draw from the user's generator.
         states = generators.states_of({_HOST, *job.recovery.random_devices})
+        others = threads.others_progress()
         try:
             compiled = self._backend(module, list(examples))
         finally:
-            if threading.active_count() == 1:
+            if threads.others_progress() == others:  # Otherwise their draws would be made twice.
                 generators.restore(states)
         if not callable(compiled):
             raise TypeError(f"a backend must return a callable, not {type(compiled).__name__}")
