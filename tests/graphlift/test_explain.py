@@ -385,3 +385,23 @@ def test_pdb_steps_into_generated_code_and_lists_it():
     assert torch.equal(debugger.runcall(function, X), expected)
     assert re.search(r"> <graphlift compiled_scaled \w+>\(2\)", screen.getvalue())
     assert re.search(r"1\s+def compiled_scaled\(", screen.getvalue())
+
+
+def test_a_hint_asks_for_no_edit_of_a_library_and_prints_only_written_names():
+    import gzip
+
+    label = "a"
+
+    def function(x):
+        gzip.compress(b"a")
+        torch._C.Graph(), torch._C._get_max_operator_version()
+        return x + len(label)
+
+    compiled = graphlift.compile(function, backend="eager")
+    for label in ("a", "bb"):
+        compiled(torch.ones(1))
+    report = graphlift.explain(compiled)
+    advice = {each.filename.endswith("gzip.py"): each.reason.advice for each in report.breaks}
+    assert advice[True].startswith("The limit is graphlift's") and advice[False].startswith("Move the call")
+    assert report.recompiles[0].cause == "label was 'a', now 'bb'"
+    assert "pybind11" not in str(report)

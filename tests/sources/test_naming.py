@@ -20,10 +20,10 @@ def test_a_route_through_modules_reads_as_the_user_wrote_it():
 def test_a_functions_variables_are_named_once_it_is_in_reach():
     function = Local(0, "f")
     cell = function.field(FunctionType.__closure__).item(0).contents()
-    assert (cell.name, cell.name_given([make(2)])) == ("f.<closure>[0]", "f.<closure>.scale")
-    assert function.default(1).name_given([make(2)]) == "f.<defaults>.bias"
-    assert function.default(5).name_given([make(2)]) == "f.<defaults>[5]"
-    assert function.default(0).name_given([3]) == "f.<defaults>[0]"
+    assert (cell.name, cell.name_given([make(2)])) == ("(a variable of f)", "scale")
+    assert function.default(1).name_given([make(2)]) == "bias"
+    assert function.default(5).name_given([make(2)]) == "(a default of f)"
+    assert function.default(0).name_given([3]) == "(a default of f)"
 
 
 def test_a_global_goes_by_its_bare_name():

@@ -60,11 +60,11 @@ def _as_written(steps: Sequence[Link], names: list[str], values: Sequence[object
         case ["entry"] if key and _is_namespace(last.base):
             return key
         case [*_, "__kwdefaults__", "entry"] if key:
-            return f"{names[-2]}.<defaults>.{key}"
+            return key
         case [*_, "__defaults__", "item"]:
-            return f"{names[-2]}.<defaults>{_variable(steps[-2], last.operand, values)}"
+            return _variable(steps[-2], last.operand, values) or f"(a default of {names[-2]})"
         case ["__closure__", "item", "contents"]:
-            return f"{names[-3]}.<closure>{_variable(steps[0], steps[1].operand, values)}"
+            return _variable(steps[0], steps[1].operand, values) or f"(a variable of {names[-3]})"
     return None
 
 
@@ -78,18 +78,18 @@ def _is_module_table(key: object) -> bool:
     return type(key) is str and key in _MODULE_TABLES
 
 
-def _variable(table: Link, index: int, values: Sequence[object]) -> str:
-    """`.name` for a function's closure cell or default, or `[index]` if the function is out of reach."""
+def _variable(table: Link, index: int, values: Sequence[object]) -> str | None:
+    """The name of a function's closure cell or default, unless the function is out of reach."""
     function: object = values
     try:
         for source in table.chain()[:-1]:
             function = source.get(function)
     except Missing:
-        return f"[{index}]"
+        return None
     if type(function) is not FunctionType:
-        return f"[{index}]"
+        return None
     code = function.__code__
     variables = code.co_freevars
     if table.operand.__name__ == "__defaults__":
         variables = code.co_varnames[code.co_argcount - len(function.__defaults__ or ()) : code.co_argcount]
-    return f".{variables[index]}" if -len(variables) <= index < len(variables) else f"[{index}]"
+    return variables[index] if -len(variables) <= index < len(variables) else None

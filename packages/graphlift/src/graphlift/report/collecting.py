@@ -77,7 +77,7 @@ def _breaks(caches: Sequence[Cache]) -> list[CountedBreak]:
                     seconds[segment.cause.key] += sum(each.seconds for each in following.segments)
     return [
         CountedBreak(
-            cause.reason, _joined([cause.detail, *details[key]]), cause.stack, counts[key], seconds[key]
+            cause.for_reader, _joined([cause.detail, *details[key]]), cause.stack, counts[key], seconds[key]
         )
         for key, cause in first.items()
     ]

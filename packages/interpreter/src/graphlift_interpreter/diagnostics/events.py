@@ -6,8 +6,21 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 
 from graphlift_guards.extend import Change
-from graphlift_interpreter.diagnostics.locations import Stack, describe, users_line, with_caller
+from graphlift_interpreter.diagnostics.locations import Stack, describe, library_line, users_line, with_caller
 from graphlift_variables import Reason
+
+_IN_LIBRARY = "The limit is graphlift's: it cannot trace this line of a library, so Python runs that line."
+_MENDED_BY_CALLER = (
+    "backward",
+    "first-import",
+    "first-use",
+    "foreign-mode",
+    "nested-graph",
+    "raises",
+    "tensor-kind",
+)
+_ONLY_PASS_ON = ("/torch/_tensor.py", "/torch/functional.py", "/torch/nn/functional.py", "/torch/_ops.py")
+"""What breaks in these files is the operation that the user wrote."""
 
 
 @dataclass(frozen=True)
@@ -34,11 +47,19 @@ class Break:
     def headline(self) -> str:
         return f"{describe(self.stack)}: {self.detail} [{self.reason.code}]"
 
+    @property
+    def for_reader(self) -> Reason:
+        """The reason, with no advice to edit a line that is a library's."""
+        inner = library_line(self.stack)
+        is_theirs = inner is not None and not inner.filename.endswith(_ONLY_PASS_ON)
+        is_helpless = is_theirs and self.reason.code not in _MENDED_BY_CALLER
+        return self.reason._replace(advice=_IN_LIBRARY) if is_helpless else self.reason
+
     def with_caller(self) -> Break:
         return replace(self, stack=with_caller(self.stack))
 
     def __str__(self) -> str:
-        return f"{self.headline}\n  {self.reason.advice}"
+        return f"{self.headline}\n  {self.for_reader.advice}"
 
 
 class GraphBreakError(RuntimeError):

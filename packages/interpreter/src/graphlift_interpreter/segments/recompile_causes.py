@@ -39,7 +39,10 @@ CONDITION = Reason(
 CALL = Reason("call-changed", "Pass the same arguments, in the same way and order, in every call.")
 CONTENTS = Reason("contents-changed", "Keep the container's length and keys fixed, or read it outside.")
 OBJECT = Reason("object-changed", "Make the function, class or object once, and reuse it.")
-MODE = Reason("mode-changed", "Nothing is wrong: each combination of global modes is captured once.")
+MODE = Reason("mode-changed", "Each combination of global modes is captured once; call it in fewer of them.")
+APPEARED = Reason(
+    "value-appeared", "One capture is for before it exists, as in a first training step, and one for after."
+)
 
 _REASONS: dict[type, Reason] = {
     **dict.fromkeys((Is, IsNot, TypeIs, CodeIs, Same, Distinct), OBJECT),
@@ -74,7 +77,9 @@ def why_missed(checks: Sequence[Check], layout: Layout, values: Any) -> Miss:
         reason = MODE
     elif change.aspect == "shape":
         reason = SHAPE
-    elif type(guard) is Is and (guard.obj is None or type(guard.obj) is bool):
+    elif type(guard) is Is and guard.obj is None:
+        reason = APPEARED
+    elif type(guard) is Is and type(guard.obj) is bool:
         reason = VALUE_CHANGED
     elif change.kind is Kind.MISSING or change.aspect == "length" or _is_length(source):
         reason = CONTENTS

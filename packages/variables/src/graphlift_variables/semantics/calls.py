@@ -71,7 +71,8 @@ def _call_c(tracer: Tracer, function: Any, args: Arguments, kwargs: Keywords) ->
     check_signature(tracer, function, args, kwargs)
     name = describe(function)
     if type(function) in _INSTANCE_METHODS and function.__name__ == "__call__" and args[0].source is not None:
-        name = f"{args[0].source.name}, a {type_name(args[0].kind)},"
+        owner = args[0].source.name
+        name = owner if issubclass(args[0].kind, type) else f"{owner}, a {type_name(args[0].kind)},"
     raise Unsupported(OPAQUE_CALL, f"{name} is not written in Python")
 
 
@@ -126,5 +127,7 @@ def call_class(tracer: Tracer, cls: Class, args: Arguments, kwargs: Keywords) ->
 
 def describe(function: Any) -> str:
     name = getattr(function, "__qualname__", None) or type(function).__qualname__
+    if str(name).startswith(("pybind11_", "PyCapsule.")):  # pybind11 binds a function to a record of its own.
+        name = getattr(function, "__name__", "a function")
     module = getattr(function, "__module__", None)
     return f"{module}.{name}" if module and module != "builtins" else str(name)
