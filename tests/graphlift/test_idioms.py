@@ -260,3 +260,18 @@ def test_a_name_that_never_reaches_the_graph_causes_no_recompile():
     compiled = graphlift.compile(lambda x, name: {"name": name, "loss": x.sum()}, backend="eager")
     assert [compiled(torch.ones(1), name)["name"] for name in "abc"] == ["a", "b", "c"]
     assert not graphlift.explain(compiled).recompiles
+
+
+@pytest.mark.parametrize("backend", ["eager", "aot_eager", pytest.param("inductor", marks=pytest.mark.slow)])
+def test_an_int_that_varies_is_not_narrowed(backend):
+    def make(n):
+        return torch.tensor(n), torch.as_tensor([[n, 1]]), torch.tensor(n, dtype=torch.float64)
+
+    compiled = graphlift.compile(make, backend=backend, fullgraph=True)
+    for n in (2, 3, 1700000000123, -(2**62)):
+        torch.testing.assert_close(compiled(n), make(n), rtol=0, atol=0)
+    assert graphlift.explain(compiled).captures == 2 and not graphlift.explain(compiled).eager_kernels
+    narrow = graphlift.compile(lambda n: torch.full((2,), n, dtype=torch.int8) + 1, backend=backend)
+    assert [narrow(n)[0] for n in (2, 3, 4)] == [3, 4, 5]
+    with pytest.raises(RuntimeError, match="overflow"):
+        narrow(300)

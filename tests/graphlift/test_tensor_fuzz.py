@@ -9,7 +9,6 @@ from tensor_fuzzing import comparing, shrinking, writer
 OPERATORS = "floor_divide lerp cat sort unfold as_strided index_put native_batch_norm linalg.solve".split()
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("backend", "count"), [("eager", 35), ("aot_eager", 10)])
 def test_generated_programs_do_what_they_do_in_plain_python(backend, count):
     verdicts = {seed: comparing.compare(writer.write(seed), backend) for seed in range(count)}
@@ -17,7 +16,6 @@ def test_generated_programs_do_what_they_do_in_plain_python(backend, count):
     assert sum(verdict.has_graph for verdict in verdicts.values()) >= 0.9 * count
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("backend", "names"), [("eager", OPERATORS), ("aot_eager", OPERATORS[:2])])
 def test_operators_have_eagers_strides_aliases_and_errors(backend, names):
     from tensor_fuzzing import operators  # torch's samples take seconds to import.

@@ -5,6 +5,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+import graphlift
 from compiled import check
 
 SIZES = [(3, 8), (5, 11), (2, 4), (1, 9), (4, 6)]
@@ -89,3 +90,18 @@ def test_a_layer(name, training):
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_a_function(name):
     check(lambda x: seen_inside(FUNCTIONS[name](x)), *batches(), dynamic=True)
+
+
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
+@pytest.mark.parametrize("backend", ["eager", "aot_eager"])
+@pytest.mark.parametrize("grad", [False, True])
+def test_an_encoder_leaves_padded_positions_as_eager_does(backend, grad):
+    layer = torch.nn.TransformerEncoderLayer(4, 2, 4, batch_first=True)
+    encoder, x = torch.nn.TransformerEncoder(layer, 2, torch.nn.LayerNorm(4)).eval(), torch.randn(2, 3, 4)
+    compiled = graphlift.compile(encoder, backend=backend, fullgraph=True)
+    for rows in ([[0, 0, 1], [0, 0, 0]], [[1, 0, 0], [0, 0, 1]], [[0, 1, 1], [0, 0, 1]]):
+        with torch.set_grad_enabled(grad):
+            found, expected = (
+                each(x, src_key_padding_mask=torch.tensor(rows).bool()) for each in (compiled, encoder)
+            )
+        torch.testing.assert_close(found, expected)

@@ -115,7 +115,7 @@ CASES = {
     "builtin class entry": Case(lambda: dict, lambda s: s.class_entry("get"), "x.get", dict.get),
     "proxied": Case(lambda: MappingProxyType({"k": FOUND}), lambda s: s.proxied().entry("k"), "x['k']"),
     "viewed": Case(lambda: {"k": FOUND}.values(), lambda s: s.proxied().entry("k"), "x['k']"),
-    "contents": Case(lambda: CellType(FOUND), lambda s: s.contents(), "x.cell_contents"),
+    "contents": Case(lambda: CellType(FOUND), lambda s: s.contents(), "x"),
     "default": Case(lambda: with_defaults, lambda s: s.default(0), "(a default of x)"),
     "keyword default": Case(lambda: with_defaults, lambda s: s.keyword_default("c"), "c"),
     "next of list": Case(lambda: advanced([0, FOUND]), lambda s: s.next_item(), "next(x)"),

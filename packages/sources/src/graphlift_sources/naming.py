@@ -65,6 +65,8 @@ def _as_written(steps: Sequence[Link], names: list[str], values: Sequence[object
             return _variable(steps[-2], last.operand, values) or f"(a default of {names[-2]})"
         case ["__closure__", "item", "contents"]:
             return _variable(steps[0], steps[1].operand, values) or f"(a variable of {names[-3]})"
+        case ["contents"]:  # A frame holds a variable that inner functions share as a cell.
+            return names[-1]
     return None
 
 

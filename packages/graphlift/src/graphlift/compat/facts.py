@@ -35,6 +35,8 @@ READ_TYPES = _named("tensor as_tensor asarray new_tensor new")
 """These tell more from the type of an argument than other operations do."""
 MAKE_FROM_NUMBERS = _named("tensor as_tensor asarray new_tensor")
 """The values of the numbers that these are given matter only to the data of the result."""
+FILL = _named("full full_like new_full scalar_tensor fill_ masked_fill masked_fill_")
+"""These, and the ones above, raise for a number that their result's type cannot hold."""
 TAKE_ANY_SCALAR = MAKE_FROM_NUMBERS | _named(
     """add sub mul truediv div iadd isub imul itruediv and_ or_ xor eq ne lt le gt ge setitem where
     masked_fill masked_fill_ fill_ full full_like new_full scalar_tensor"""

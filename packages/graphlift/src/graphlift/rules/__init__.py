@@ -9,6 +9,7 @@ from graphlift.rules import (  # noqa: F401
     devices,
     differentiation,
     distributed,
+    encoders,
     fields,
     functions,
     higher_order,

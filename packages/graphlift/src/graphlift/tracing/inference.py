@@ -18,6 +18,7 @@ from graphlift.tracing.arguments import Arguments
 from graphlift.tracing.modes import Modes
 from graphlift.tracing.signatures import Group, Result, Signature, Symbolic
 from graphlift_variables import Unsupported
+from graphlift_variables.extend import RAISES
 
 if TYPE_CHECKING:
     from graphlift.tracing.shapes import Shapes
@@ -51,6 +52,8 @@ def _work_out(target: Any, arguments: Arguments, modes: Modes, shapes: Shapes | 
     with modes.state.applied():
         signature = trial.observe()
         conduct = trial.mode.conduct
+        if arguments.numbers and (name in facts.MAKE_FROM_NUMBERS or name in facts.FILL):
+            _require_fit(arguments, signature)
         if conduct.checks_data:
             signature = signature._replace(eager=f"{name} checks its data")
         if name in facts.REACH_OUTSIDE:
@@ -82,6 +85,19 @@ def _work_out(target: Any, arguments: Arguments, modes: Modes, shapes: Shapes | 
     return signature._replace(eager=f"{name} gives a warning") if again else signature
 
 
+def _require_fit(arguments: Arguments, signature: Signature) -> None:
+    """Guards that each int which varies fits a narrow result. A compiled kernel would wrap it round."""
+    dtype = signature.result.meta.dtype
+    if dtype.is_floating_point or dtype.is_complex or dtype in (torch.int64, torch.bool):
+        return
+    given, limits = [*arguments.args, *arguments.kwargs.values()], torch.iinfo(dtype)
+    for node, value in arguments.numbers.items():
+        is_stored = arguments.name in facts.MAKE_FROM_NUMBERS or any(each is node for each in given)
+        is_known = type(value) is torch.SymInt and value.node.hint is not None
+        if is_stored and is_known and not limits.min <= value <= limits.max:
+            raise Unsupported(RAISES, f"{arguments.name} is given a number that {dtype} cannot hold")
+
+
 class _Trial:
     """One call, to be made on stand-ins for its tensors and numbers."""
 
@@ -111,8 +127,11 @@ class _Trial:
         arguments, shapes = self._arguments, self._shapes
         if shapes is None:
             return self._observe(self.mode, int, arguments.numbers, int)
+        numbers = arguments.numbers
+        if arguments.name in facts.MAKE_FROM_NUMBERS:  # They would fix each symbol.
+            numbers = {node: 1 if type(each) is torch.SymInt else each for node, each in numbers.items()}
         with shapes.symbols.reading_data(arguments.reads_data) as made:
-            signature = self._observe(self.mode, shapes.symbols.value, arguments.numbers, shapes.term_of)
+            signature = self._observe(self.mode, shapes.symbols.value, numbers, shapes.term_of)
         return signature._replace(has_new_sizes=bool(made) or arguments.is_opaque)
 
     def observe_at_present_sizes(self) -> Signature:

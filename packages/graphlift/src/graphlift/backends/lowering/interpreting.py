@@ -10,9 +10,10 @@ import torch
 from torch import fx
 
 from graphlift.backends import floats
-from graphlift.compat import higher_order, lowering, symbols
+from graphlift.compat import facts, higher_order, lowering, symbols
 from graphlift.ir.export import as_function
 from graphlift.ir.graph import Graph, Input, Nested, Node, map_nodes
+from graphlift.ir.metadata import Meta
 from graphlift.ir.sizes import symbolic_value
 
 
@@ -28,9 +29,8 @@ class Interpreter:
             for node in graph.nodes:
                 if node.modes is not None and node.modes != modes:
                     switched.close()
-                    modes = (
-                        node.modes
-                    )  # Inference mode changes only what kind of tensor the kernels allocate.
+                    modes = node.modes
+                    # Inference mode changes only what kind of tensor the kernels allocate.
                     switched.enter_context(
                         modes._replace(grad=modes.grad and not modes.inference, inference=False).applied()
                     )
@@ -49,17 +49,34 @@ class Interpreter:
         arguments: list[tuple[int | str, Any]] = [*enumerate(node.args), *node.kwargs.items()]
         if varying := floats.places_of(arguments, lambda each: type(each) is Input and each.target is float):
             return floats.call_with_float_tensors(floats.name_of(target), varying, *args, **kwargs)
+        if getattr(target, "__name__", target) in facts.MAKE_FROM_NUMBERS and node.meta is not None:
+            data = kwargs.get("data", kwargs.get("obj", args[-1] if args else None))
+            if _holds_symbol(data):
+                return _from_numbers(data, node.meta)
         return as_function(target)(*args, **kwargs)
 
     def _checkpointed(self, body: Graph, inputs: Sequence[Any]) -> list[Any]:
         graph = lowering.graph_being_traced()
-        last = next(reversed(graph.nodes))
+        last = next(reversed(graph.nodes), None)
         outputs, region = self.run(body, inputs), len(self.regions)
         for node in reversed(graph.nodes):
             if node is last:
                 break
             self.regions[node] = region
         return outputs
+
+
+def _holds_symbol(data: Any) -> bool:
+    return any(map(_holds_symbol, data)) if isinstance(data, (list, tuple)) else type(data) is torch.SymInt
+
+
+def _from_numbers(data: Any, meta: Meta) -> torch.Tensor:
+    """`torch.tensor` would fix a symbol, and narrow its value to 32 bits."""
+    if isinstance(data, (list, tuple)):
+        return torch.stack([_from_numbers(each, meta) for each in data])
+    if isinstance(data, torch.Tensor):
+        return data.detach().reshape(()).to(meta.device, meta.dtype)
+    return torch.scalar_tensor(data, dtype=meta.dtype, device=meta.device)
 
 
 def with_strides(tensor: torch.Tensor, strides: Sequence[Any]) -> torch.Tensor:
