@@ -45,6 +45,9 @@ class Compilations:
         if key in self._static:
             return self._static[key], ()
         runner = Runner(job, self._blame)
+        if _only_stores_a_float(job):
+            runner.run_as_is()
+            return runner, ()
         self.jobs.append(job)
         if _log.isEnabledFor(logging.DEBUG):
             _log.debug("graph:%s", to_fx(job.graph).code)
@@ -89,3 +92,12 @@ class Compilations:
         if self.failure is None:
             self.failure = f"the backend failed, so the graph runs eagerly: {type(error).__name__}: {error}"
             warnings.warn(f"graphlift: {self.failure}", RuntimeWarning, stacklevel=2)
+
+
+def _only_stores_a_float(job: Job) -> bool:
+    """As a scheduler does between two breaks. No compiler could gain anything."""
+    graph = job.graph
+    if len(graph.nodes) != 1 or len(graph.outputs) > graph.unused or not graph.nodes[0].written:
+        return False
+    is_scalar = all(each.meta is None or not each.meta.sizes for each in graph.inputs)
+    return is_scalar and any(each.target is float for each in graph.inputs)
