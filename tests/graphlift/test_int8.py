@@ -192,13 +192,13 @@ class Gated(nn.Module):
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_inductor_compiles_what_lies_between_the_linears(device):
-    model, backend = nn.Sequential(*[Gated() for _ in range(9)]).to(device), gq.backend()
+    model, backend = nn.Sequential(*[Gated() for _ in range(12)]).to(device), gq.backend()
     compiled = graphlift.compile(model, backend=backend, fullgraph=True, dynamic=True)
     for rows in (4, 7):
         x = torch.randn(rows, 32, device=device)
         assert_near(compiled(x), model(x))
         model[3].up.weight.neg_()
-    assert (len(backend.report.converted), graphlift.explain(compiled).shared_blocks) == (27, 8)
+    assert (len(backend.report.converted), graphlift.explain(compiled).shared_blocks) == (36, 11)
 
 
 def test_a_frozen_model_is_one_graph():

@@ -63,7 +63,7 @@ def test_each_sibling_is_a_path_dependency(layer):
 def test_whatever_it_imports_is_declared(layer):
     declared = {needed.name.replace("-", "_") for needed in dependencies(layer.project)}
     if "torch" in declared:
-        declared |= {"sympy", "cudnn"}  # One comes with torch, the other with quant's `cuda` extra.
+        declared |= {"sympy", "triton", "cudnn"}  # Two come with torch, and one with quant's `cuda` extra.
     assert top_level_imports(layer) - sys.stdlib_module_names - {layer.module} <= declared
 
 

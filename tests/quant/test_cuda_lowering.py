@@ -124,6 +124,7 @@ def runtime(monkeypatch):
     monkeypatch.setattr(launch, "_THREAD", launch._PerThread())
     monkeypatch.setattr(torch.Tensor, "record_stream", lambda self, stream: None)
     monkeypatch.setattr(torch.cuda, "device", contextlib.nullcontext)
+    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: False)
     monkeypatch.setattr(torch.cuda, "current_stream", lambda device: SimpleNamespace(cuda_stream=77))
     monkeypatch.setattr(torch.cuda, "get_device_name", lambda device: "Tesla T4")
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (8, 0))
@@ -141,6 +142,16 @@ def test_a_launch_gives_every_operand_an_address_on_the_current_stream(runtime):
     assert not any(address % ALIGNMENT for address in addresses.values())
     assert config == 3
     runtime.cudnn.set_stream.assert_called_once_with(handle=options["handle"], stream=77)
+
+
+def test_a_recorded_launch_fills_its_scalars_in_place_of_copying_them(runtime, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: True)
+    monkeypatch.setattr(launch, "_on_device", None)
+    (call,) = calls_of(cases.linear((4, 16), 8))
+    launch.launch(call)
+    assert call.scalars and call.scalars.keys() <= {
+        uid - uid_of(0) for uid in runtime.execute.call_args[0][0]
+    }
 
 
 def test_live_threads_never_share_a_handle_and_later_ones_reuse_them(runtime):

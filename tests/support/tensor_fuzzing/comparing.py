@@ -69,7 +69,7 @@ def compare_calls(names, backend, dynamic=None):
         report = graphlift.explain(function)
         verdict.has_graph = bool(report.graphs)
         verdict.is_whole = verdict.has_graph and not report.breaks and not report.warnings
-        verdict.uses_eager_kernels = "eager kernels" in str(report)
+        verdict.uses_eager_kernels = bool(report.eager_kernels)
     return verdict
 
 

@@ -1,5 +1,5 @@
 from collections.abc import Sequence
-from typing import TypeAlias
+from typing import TypeAlias, type_check_only
 
 from torch import Tensor
 
@@ -8,7 +8,10 @@ _Coding: TypeAlias = tuple[int, bool, float]
 _Weights: TypeAlias = tuple[Sequence[int], int, int, int, int, int]
 _Window: TypeAlias = tuple[int, int, Sequence[int], Sequence[int]]
 
-class Memory:
+@type_check_only
+class _Bound(type): ...
+
+class Memory(metaclass=_Bound):
     def __init__(self, runs: Sequence[tuple[int, int, int, int]], /) -> None: ...
     def digest(self) -> int: ...
 

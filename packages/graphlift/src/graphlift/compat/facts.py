@@ -86,6 +86,6 @@ CHECK_DATA = (
     *("binary_cross_entropy", "multi_margin", "multilabel", "_ctc", "max_unpool", "searchsorted"),
     *("multinomial", "bernoulli", "poisson", "_assert", "_linalg_check", "cholesky", "repeat_interleave"),
     *("_linalg_svd", "_linalg_eig", "linalg_eig", "linalg_pinv", "linalg_lstsq", "histc", "histogram"),
-    *("masked_scatter", "one_hot"),
+    *("masked_scatter",),
 )
 DIVISIONS = ("div", "floor_divide", "remainder", "fmod")

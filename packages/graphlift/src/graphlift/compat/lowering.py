@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch._dispatch.python import enable_python_dispatcher
+from torch._dispatch.python import enable_python_dispatcher, no_python_dispatcher
 from torch._functorch import config, partitioners
 from torch._guards import TracingContext, tracing
 from torch._subclasses.fake_tensor import FakeTensorMode
@@ -115,3 +115,6 @@ def boxed(module: fx.GraphModule) -> Callable[[list[Any]], Any]:
     module.recompile()
     _LazyGraphModule.force_recompile(module)  # Or its first call would go through the hooks of all modules.
     return module.forward
+
+
+without_python_rules = no_python_dispatcher

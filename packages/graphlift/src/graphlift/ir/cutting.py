@@ -43,6 +43,9 @@ class Cuts:
         inputs, recovery = job.graph.inputs, job.recovery
         self._uncopied = {inputs[position] for position in (*recovery.rewritten, *recovery.watched)}
         self.eager = {node: why for node in job.graph.nodes if (why := self._objection(node))} | refused
+        self.eager |= dict.fromkeys(
+            self._views_without_history(), "a view from no_grad is used with grad mode on"
+        )
         self.stretches: list[Stretch] = []
         self.home: dict[Node, Stretch] = {}
         self.crossing: set[Node] = set()
@@ -68,6 +71,19 @@ class Cuts:
         if effects.writes_history and any(map(_is_detached, node.written)):
             return "a detached alias is given a history"
         return None
+
+    def _views_without_history(self) -> Iterator[Node]:
+        """Such a view requires a gradient, and so do the results of using it, but it passes none on."""
+        for node in self._graph.nodes:
+            for each in self._memory.operands[node] if node.modes and node.modes.grad else ():
+                if (
+                    each.alias is not None
+                    and _requires_grad(view := identity(each))
+                    and view in self._memory.views
+                ):
+                    call = view.args[0] if is_part(view) else view
+                    if call.modes is not None and not call.modes.grad:
+                        yield call
 
     def _cut(self) -> None:
         stretch = Stretch()

@@ -54,11 +54,12 @@ def _work_out(target: Any, arguments: Arguments, modes: Modes, shapes: Shapes | 
         conduct = trial.mode.conduct
         if arguments.numbers and (name in facts.MAKE_FROM_NUMBERS or name in facts.FILL):
             _require_fit(arguments, signature)
+        if name == "one_hot":  # On fake tensors it only compares.
+            conduct.checks_data = True
+            signature = signature._replace(is_fallible=True, is_recoverable=True)
         if conduct.checks_data:
             signature = signature._replace(eager=f"{name} checks its data")
-        if name in facts.REACH_OUTSIDE:
-            signature = signature._replace(eager=f"{name} may reach outside its tensor")
-        if name in facts.RESIZE:
+        if name in facts.REACH_OUTSIDE or name in facts.RESIZE:
             signature = signature._replace(eager=f"{name} may reach outside its tensor")
         if name in facts.RECURRENT:
             signature = signature._replace(eager=f"{name} has a kernel of its own")

@@ -93,9 +93,13 @@ class Modes:
             self.read(torch.is_grad_enabled), self.read(torch.is_inference_mode_enabled), autocast, caches
         )
 
-    def replay(self, out: Emitter) -> None:
+    def are_switched(self) -> bool:
+        """Whether the real modes, which are those of the entry, would have to be changed by now."""
         differs = any(self._found[key] != value for key, value in self._changed.items())
-        if differs or self.open_contexts or self.must_replay:
+        return bool(differs or self.open_contexts or self.must_replay)
+
+    def replay(self, out: Emitter) -> None:
+        if self.are_switched():
             for switch in self._switches:
                 switch.replay(out)
 

@@ -60,7 +60,7 @@ class Recorder(GraphRecorder):
         self.modes = Modes(tracer)
         self.overrides = Overrides(tracer)
         self.inputs = Inputs(tracer, self.nodes, dynamic)
-        self.writes = Writes(tracer)
+        self.writes = Writes(tracer, self.modes)
         self.numbers = Numbers(tracer, self.nodes, self.inputs, self.writes)
         self.assumptions: list[Assumption] = []
         self.data_aliases: dict[int, tuple[Tensor, Tensor]] = {}

@@ -16,6 +16,7 @@ import torch
 from graphlift.compat import facts
 from graphlift.ir.job import Recovery
 from graphlift.tracing.breaks import FAILURE_ORDER
+from graphlift.tracing.modes import Modes
 from graphlift.tracing.tensor import Storage, Tensor
 from graphlift_interpreter.extend import FrameTracer
 from graphlift_sources import Source
@@ -47,8 +48,8 @@ class _Written:
 
 
 class Writes:
-    def __init__(self, tracer: FrameTracer) -> None:
-        self._tracer = tracer
+    def __init__(self, tracer: FrameTracer, modes: Modes) -> None:
+        self._tracer, self._modes = tracer, modes
         self.storages: list[Storage] = []
         """One for each write, in order."""
         self.inputs: dict[Source, _Written] = {}
@@ -79,7 +80,9 @@ class Writes:
 
     def before_failure(self, name: str, *, must_recover: bool = False) -> None:
         """An operation can fail here, after the writes so far. If its error is ours, it `must_recover`."""
-        self._must_recover |= must_recover or self._tracer.could_notice_failure()
+        self._must_recover |= (
+            must_recover or self._modes.are_switched() or self._tracer.could_notice_failure()
+        )
         self._is_recoverable &= not self.acts_outside
         for source, written in list(self._unprotected.items()):
             protection = self._protection(written)

@@ -53,6 +53,9 @@ class Interpreter:
             data = kwargs.get("data", kwargs.get("obj", args[-1] if args else None))
             if _holds_symbol(data):
                 return _from_numbers(data, node.meta)
+        if "dropout" in str(getattr(target, "__name__", "")) and not node.effects.is_random:
+            with lowering.without_python_rules():  # Its rule in Python would draw.
+                return as_function(target)(*args, **kwargs)
         return as_function(target)(*args, **kwargs)
 
     def _checkpointed(self, body: Graph, inputs: Sequence[Any]) -> list[Any]:
