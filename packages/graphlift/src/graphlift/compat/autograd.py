@@ -156,15 +156,30 @@ def call_node(node: Any, grads: Sequence[torch.Tensor | None]) -> Sequence[torch
     return [None if following is None else next(needed) for following, _ in node.next_functions]
 
 
-def is_partial_pass(node: Any) -> bool:
-    """Whether the backward pass that is running needs only some of the gradients that `node` gives."""
+def gradients_needed(node: Any) -> set[bool]:
+    """For the gradients that `node` gives: whether the backward pass that is running needs each."""
+    answers = set()
     for following, _ in node.next_functions:
         try:
-            if following is not None and not torch._C._will_engine_execute_node(following):
-                return True
+            if following is not None:
+                answers.add(torch._C._will_engine_execute_node(following))
         except RuntimeError:  # It is a leaf that `autograd.grad` was asked about.
-            continue
-    return False
+            answers.add(True)
+    return answers
+
+
+def can_run_again(nodes: Sequence[Any]) -> bool:
+    """Whether a backward pass frees nothing that `nodes` need."""
+    try:
+        return all(map(_saves_nothing, nodes))
+    except RuntimeError:  # One has freed it.
+        return False
+
+
+def _saves_nothing(node: Any) -> bool:
+    saved = [getattr(node, name) for name in dir(node) if name.startswith("_raw_saved_")]
+    tensors = [each for entry in saved for each in (entry if isinstance(entry, tuple) else [entry])]
+    return "CopySlices" not in node.name() and all(each is None or each.data is None for each in tensors)
 
 
 def is_in_backward() -> bool:

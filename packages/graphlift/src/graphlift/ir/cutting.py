@@ -75,15 +75,9 @@ class Cuts:
     def _views_without_history(self) -> Iterator[Node]:
         """Such a view requires a gradient, and so do the results of using it, but it passes none on."""
         for node in self._graph.nodes:
-            for each in self._memory.operands[node] if node.modes and node.modes.grad else ():
-                if (
-                    each.alias is not None
-                    and _requires_grad(view := identity(each))
-                    and view in self._memory.views
-                ):
-                    call = view.args[0] if is_part(view) else view
-                    if call.modes is not None and not call.modes.grad:
-                        yield call
+            for each in map(identity, self._memory.operands[node] if node.modes and node.modes.grad else ()):
+                if self._memory.is_untracked_view(each):
+                    yield each.args[0] if is_part(each) else each
 
     def _cut(self) -> None:
         stretch = Stretch()
@@ -171,6 +165,12 @@ class Cuts:
         """Adds the cuts and the eager nodes that only the whole cutting shows to be needed."""
         before, memory, graph = len(self._starts) + len(self.eager), self._memory, self._graph
         self._find_crossing()
+        changed = {memory.root[each] for node in graph.nodes for each in node.written}
+        for node in self.observed():  # Autograd tells whether a write came after such a view was made.
+            if memory.is_untracked_view(node) and memory.root[node] in changed:
+                self.eager[node.args[0] if is_part(node) else node] = (
+                    "a view from no_grad is kept after a write"
+                )
         for node in self.crossing:
             if node.alias is not None and node not in memory.views:
                 self.eager[node.args[0] if is_part(node) else node] = "its result is both new and an alias"
@@ -199,7 +199,13 @@ class Cuts:
             pending += [each for each in memory.operands[node] if self.home.get(identity(each)) is not home]
             pending += leaves_of_meta(node.meta)
         kept = graph.outputs[len(graph.outputs) - graph.unused :]
-        pending += [memory.root[node] for node in kept if node not in self.eager and _may_be_noticed(node)]
+        # What leads to an unused write may be noticed, even if the write cannot.
+        is_noticeable = any(node.effects.is_random or node.effects.is_fallible for node in graph.nodes)
+        pending += [
+            memory.root[node]
+            for node in kept
+            if node not in self.eager and (is_noticeable or not node.written)
+        ]
         self.crossing = set()
         while pending:
             node = identity(pending.pop())
@@ -242,11 +248,6 @@ class Cuts:
 
 def _requires_grad(node: Node) -> bool:
     return node.meta is not None and node.meta.requires_grad
-
-
-def _may_be_noticed(node: Node) -> bool:
-    effects = node.args[0].effects if is_part(node) else node.effects
-    return effects.is_random or effects.is_fallible or not node.written
 
 
 def _is_detached(node: Node | None) -> bool:

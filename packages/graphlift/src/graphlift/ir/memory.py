@@ -27,6 +27,13 @@ class Memory:
             return False
         return node.target is restated or all(each.alias for each in self.parts.get(node, [node]))
 
+    def is_untracked_view(self, node: Node) -> bool:
+        """Whether it was made with grad mode off, of a tensor that requires a gradient."""
+        if node not in self.views or node.meta is None or not node.meta.requires_grad:
+            return False
+        modes = (node.args[0] if is_part(node) else node).modes
+        return modes is not None and not modes.grad and not node.effects.returns_operand
+
     def results(self, node: Node) -> list[Node]:
         """The nodes that stand for the tensors which a call gives."""
         if node.meta is not None:

@@ -112,7 +112,11 @@ class _Planner:
         operands, graph = _outline(nodes, results, stretch.inference)
         piece = Piece(graph, self._gradients(nodes, results))
         exposed = [tuple(self._is_exposed(root[each]) for each in side) for side in (operands, results)]
-        call = Node(PieceCall(piece, *exposed), tuple(map(self._plan.find, operands)))
+        given = [*map(self._plan.find, operands)]
+        for position, (node, taken) in enumerate(zip(operands, graph.inputs, strict=True)):
+            if self._memory.is_untracked_view(identity(node)) and not self._tracks(nodes, node):
+                given[position] = self._detached(given[position], taken)
+        call = Node(PieceCall(piece, *exposed), tuple(given))
         needs_grad = any(piece.gradients)
         call.modes = self._graph.modes._replace(inference=stretch.inference)
         call.modes = call.modes._replace(grad=True) if needs_grad else call.modes
@@ -120,6 +124,18 @@ class _Planner:
         for position, node in enumerate(results):
             self._plan.made[node] = Node(operator.getitem, (call, position), meta=node.meta)
             self._plan.nodes.append(self._plan.made[node])
+
+    def _tracks(self, nodes: list[Node], operand: Node) -> bool:
+        users = (node for node in nodes if identity(operand) in map(identity, self._memory.operands[node]))
+        return any(node.modes is not None and node.modes.grad for node in users)
+
+    def _detached(self, view: Node, taken: Input) -> Node:
+        """Once its base has been written, autograd refuses any question about such a view."""
+        assert taken.meta is not None
+        taken.meta = taken.meta.needing_grad(False)
+        made = Node("detach", (view,), meta=taken.meta)
+        self._plan.nodes.append(made)
+        return made
 
     def _is_exposed(self, root: Node) -> bool:
         return root in self._exposed or root not in self._cuts.home

@@ -32,13 +32,16 @@ class Differentiator:
 
     def backward(self, ctx: Any, grads: Sequence[Any]) -> Sequence[Any]:
         stage = self.stage
-        if all(grad is None for grad in grads):
+        needed = autograd.gradients_needed(ctx)
+        if True not in needed or all(grad is None for grad in grads):
             return [None] * len(stage.sources)
         if stage.is_spent:
             raise RuntimeError(stage.failure)
         saved, kept = _saved_by(ctx), ctx.kept
         if not autograd.backward_keeps_graph():
-            if autograd.is_partial_pass(ctx):  # Eager frees only the nodes that it runs.
+            if (
+                False in needed or stage.is_reusable
+            ):  # Eager frees only what the nodes that it runs have saved.
                 ctx.spared = saved, [*map(names.write_count, saved)]
             else:
                 ctx.kept = ctx.spared = None

@@ -43,6 +43,8 @@ class StageWiring(NamedTuple):
     """Why it has no kernel, if so."""
     is_spent: bool = False
     """Whether the piece itself has gone backward through it, so that `failure` is what eager raises."""
+    is_reusable: bool = False
+    """Whether eager saves nothing for it, and so allows any number of backward passes."""
 
 
 class Wiring(NamedTuple):

@@ -49,6 +49,8 @@ def _work_out(target: Any, arguments: Arguments, modes: Modes, shapes: Shapes | 
             return trial.observe_at_present_sizes()._replace(
                 eager=f"{name} is dispatched to a tensor subclass"
             )
+    if modes.state.inference and (views := _as_views(trial, arguments, modes)):
+        return views
     with modes.state.applied():
         signature = trial.observe()
         conduct = trial.mode.conduct
@@ -84,6 +86,18 @@ def _work_out(target: Any, arguments: Arguments, modes: Modes, shapes: Shapes | 
         if text not in again and _FROM_C in text:  # C++ gives it once, and that was now.
             warnings.warn(text, stacklevel=1)
     return signature._replace(eager=f"{name} gives a warning") if again else signature
+
+
+def _as_views(trial: _Trial, arguments: Arguments, modes: Modes) -> Signature | None:
+    """In inference mode a view of a parameter is as under `no_grad`, but fake tensors do not show that."""
+    first = arguments.tensors[0].meta if len(arguments.tensors) == 1 else None
+    if first is None or first.inference or not first.requires_grad or arguments.reads_data:
+        return None
+    with modes.state._replace(inference=False, grad=False).applied():
+        signature = trial.observe()
+    results = signatures.results_in(signature.result)
+    is_plain = not signature.written and arguments.name not in facts.REACH_OUTSIDE
+    return signature if is_plain and results and all(each.is_view for each in results) else None
 
 
 def _require_fit(arguments: Arguments, signature: Signature) -> None:

@@ -106,14 +106,19 @@ class _Merger:
             return real
         if expected.sizes != real.meta.sizes or self.eager:
             raise self._refusal()
-        if expected.has_layout_of(real.meta):
+        if expected.strides == real.meta.strides:
             return predicted
-        order = real.meta.dense_order()
+        sizes, order = predicted.meta.sizes, real.meta.dense_order()
         if order is None:
+            if expected.has_layout_of(real.meta):
+                return predicted
             raise self._refusal()
-        return predicted._replace(
-            meta=predicted.meta.with_strides(dense_strides(predicted.meta.sizes, order))
-        )
+        # A dimension of one element may stand anywhere in the order, and `stride()` shows where.
+        whole, *strides = dense_strides((1, *sizes), [0, *(dim + 1 for dim in order)])
+        known = {self._hint(each): each for each in (whole, *strides, 1)}
+        triples = zip(strides, real.meta.strides, real.meta.sizes, strict=True)
+        found = [known.get(seen, term) if size == 1 else term for term, seen, size in triples]
+        return predicted._replace(meta=predicted.meta.with_strides(tuple(found)))
 
     def _refusal(self) -> Unsupported:
         return Unsupported(UNMODELLED, f"the result of {self._name} is not what its shape rule says")

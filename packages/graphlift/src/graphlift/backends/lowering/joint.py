@@ -24,6 +24,7 @@ class TracedStage(NamedTuple):
     has_gradient: list[bool]
     reads: set[int]
     """The storages of the forward pass that it reads, which are those that eager saves."""
+    is_reusable: bool
     failure: str | None = None
 
     @property
@@ -72,7 +73,7 @@ class Joint:
         return results
 
     def _differentiate(self, stage: Stage, graph: fx.Graph, forward: set[fx.Node]) -> list[torch.Tensor]:
-        before = set(graph.nodes)
+        before, is_reusable = set(graph.nodes), autograd.can_run_again(stage.nodes)
         ports = [(edge, *self._tangent(edge)) for edge in stage.ports]
         try:
             grads = stage.propagate([tangent for _, tangent, _ in ports])
@@ -82,14 +83,19 @@ class Joint:
             for node in [node for node in reversed(graph.nodes) if node not in before]:
                 graph.erase_node(node)
             failure = str(error) if str(error).startswith(_SPENT) else f"it cannot be traced: {error}"[:200]
-            self.stages.append(TracedStage(ports, list(stage.sources), [], set(), failure))
+            self.stages.append(TracedStage(ports, list(stage.sources), [], set(), is_reusable, failure))
             return []
         self._tangents += [lowering.node_of(tangent) for _, tangent, _ in ports]
-        added = [node for node in graph.nodes if node not in before]
+        # A size may be read off any tensor that has it.
+        added = [
+            node
+            for node in graph.nodes
+            if node not in before and type(node.meta.get("val")) is not torch.SymInt
+        ]
         read = [each.meta.get("val") for node in added for each in node.all_input_nodes if each in forward]
         reads = set(map(fakes.storage_id, lowering.tensors_in(read)))
         self.stages.append(
-            TracedStage(ports, list(stage.sources), [each is not None for each in grads], reads)
+            TracedStage(ports, list(stage.sources), [each is not None for each in grads], reads, is_reusable)
         )
         return [grad for grad in grads if grad is not None]
 

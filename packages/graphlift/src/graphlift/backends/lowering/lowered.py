@@ -95,7 +95,9 @@ class Lowered:
                     sizes = [self._symbols.expression(symbols.term_of(size)) for size in tangent.shape]
                     self._hidden.append(HiddenPort(tuple(sizes), tangent.dtype, tangent.device))
             ports = tuple(Port(numbers[edge], order) for edge, _, order in stage.ports)
-            wiring = StageWiring(ports, tuple(map(numbers.__getitem__, stage.sources)))
+            wiring = StageWiring(
+                ports, tuple(map(numbers.__getitem__, stage.sources)), is_reusable=stage.is_reusable
+            )
             if stage.failure or not any(stage.has_gradient):
                 self.backwards.append(None)
                 if not stage.failure:
