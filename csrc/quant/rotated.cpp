@@ -1,7 +1,6 @@
 #include "rotated.h"
 
 #include <cstring>
-#include <cstdlib>
 
 #include "scratch.h"
 
@@ -9,10 +8,10 @@ namespace quant {
 namespace {
 
 // Coded rows that share L2 with the weights passing through.
-int64_t knob(const char* n, int64_t d) { return getenv(n) ? atol(getenv(n)) : d; }
-const int64_t kBlockBytes = knob("KB", 256) << 10;
-const int64_t kStreams = knob("KS", 4);
-const int64_t kWarm = knob("KW", 8);
+constexpr int64_t kBlockBytes = 256 << 10;
+// One stream of reads leaves some of the memory's bandwidth unused.
+constexpr int64_t kStreams = 4;
+constexpr int64_t kFirstLines = 8;
 // With fewer rows than this each, threads would spend longer fetching all the weights than multiplying them.
 constexpr int64_t kRowsPerThread = 48;
 constexpr int64_t kProductsPerThread = 200'000;
@@ -154,7 +153,7 @@ void project(const Kernels& kernels, const float* x, Range rows, const Projectio
       // The first weights arrive while the rows are being coded.
       for (int64_t band = own.begin; band < own.end; band += ceil_div(own.size(), kStreams)) {
         const auto* start = reinterpret_cast<const uint8_t*>(to->weight.band(band));
-        prefetch_lines(start, kWarm);
+        prefetch_lines(start, kFirstLines);
       }
       CodedRows(*kernels.rotation, x, rows.part(block, blocks, kTileRows), to->weight).multiply(kernels, *to, own);
     }

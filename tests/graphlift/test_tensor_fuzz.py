@@ -16,6 +16,11 @@ def test_generated_programs_do_what_they_do_in_plain_python(backend, count):
     assert sum(verdict.has_graph for verdict in verdicts.values()) >= 0.9 * count
 
 
+@pytest.mark.parametrize("seed", [122, 147, 179, 188, 193, 258, 314, 319, 499, 514, 682])
+def test_programs_that_are_seldom_generated_do_too(seed):
+    assert not comparing.compare(writer.write(seed), "aot_eager").difference
+
+
 @pytest.mark.parametrize(("backend", "names"), [("eager", OPERATORS), ("aot_eager", OPERATORS[:2])])
 def test_operators_have_eagers_strides_aliases_and_errors(backend, names):
     from tensor_fuzzing import operators  # torch's samples take seconds to import.

@@ -59,6 +59,10 @@ class Functional(fx.Interpreter):
         inputs = [each.detach() if isinstance(each, torch.Tensor) else each for each in joint.inputs]
         with torch.no_grad(), lowering.with_python_rules():
             self.result = lowering.trace(mode, self._trace, [*inputs, *joint.tangents], decompositions)
+        draws = _count_draws(self.result)
+        self.result.graph.eliminate_dead_code()
+        if keeps_draws and _count_draws(self.result) < draws:  # Every later draw would change.
+            raise NotImplementedError("only the shape or the dtype of a random tensor is used")
 
     def _trace(self, *inputs: Any) -> list[Any]:
         results, finals = lowering.functionally(self._run_checked, inputs)
@@ -148,3 +152,7 @@ class Functional(fx.Interpreter):
             is_valid = is_valid | (index == ignored)
         self._checks.append(is_valid.all())
         return torch.where(is_valid, index, 0)
+
+
+def _count_draws(module: fx.GraphModule) -> int:
+    return sum(lowering.is_seeded(node.target) for node in module.graph.nodes)

@@ -73,7 +73,6 @@ class Lowered:
             joint = Joint(piece, self.mode, inputs)
         counted = tuple(at for at, count in enumerate(counts) if _write_count(inputs[at]) != count)
         functional = Functional(joint, self.mode, rewrites.decompositions, keeps_draws=rewrites.keeps_draws)
-        functional.result.graph.eliminate_dead_code()
         module = rewrites.optimise(functional.result)
         halves = Halves(module, len(inputs), len(joint.outputs), functional.written, functional.has_check)
         self.forward = halves.forward
