@@ -225,6 +225,20 @@ def test_a_real_branch_is_one_break_and_few_graphs(name):
     assert backend.graphs <= 4
 
 
+def test_a_number_that_a_later_loop_branches_on_leaves_the_loop_whole():
+    def layer(x, is_large):
+        y = x.sin()
+        return y * 2 if is_large else y
+
+    def function(x):
+        is_large = (x + 1).sum().item() > 9
+        for _ in range(4):
+            x = layer(x, is_large)
+        return x.cos()
+
+    assert check(function, (torch.ones(2),), (torch.zeros(2),), fullgraph=False).graphs == 2
+
+
 def test_after_the_break_the_number_is_symbolic():
     def function(x):
         n = x.sum().item()

@@ -12,7 +12,7 @@ from graphlift.compat import names
 from graphlift.ir.graph import Node
 from graphlift.tracing.breaks import TENSOR_DATA
 from graphlift_effects import Emitter
-from graphlift_interpreter.extend import Cut
+from graphlift_interpreter.extend import Cut, FrameTracer
 from graphlift_variables import Outcome, Reason, Unsupported, Variable
 
 
@@ -24,7 +24,7 @@ class Pending(Variable):
     operators: ClassVar[Callable[[Any, Any, Sequence[Variable]], Outcome | None]]
     """The rules fill this in."""
 
-    def __init__(self, tracer: Any, kind: type, node: Node, cause: tuple[Reason, str]) -> None:
+    def __init__(self, tracer: FrameTracer, kind: type, node: Node, cause: tuple[Reason, str]) -> None:
         self.tracer, self.kind, self.node, self.born = tracer, kind, node, tracer.steps
         self.cause = cause
         """The break that needing its value is."""
@@ -68,7 +68,7 @@ class PendingList(Variable):
     kind = list
     is_pending = True
 
-    def __init__(self, tracer: Any, node: Node, resolve: Callable[[int], Variable | None]) -> None:
+    def __init__(self, tracer: FrameTracer, node: Node, resolve: Callable[[int], Variable | None]) -> None:
         """`resolve` makes the list that was born at a step, if that can be done."""
         self.tracer, self.node, self.resolve, self.born = tracer, node, resolve, tracer.steps
         self.resolved: Variable | None = None

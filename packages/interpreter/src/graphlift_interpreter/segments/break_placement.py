@@ -14,6 +14,7 @@ from typing import NamedTuple
 from graphlift_interpreter.bytecode import BASE, Op
 from graphlift_interpreter.domain import Domain
 from graphlift_interpreter.segments import worth_tracing
+from graphlift_interpreter.segments.segment_tracer import SegmentTracer
 from graphlift_interpreter.tracing.frames import Cut, Frame, Rewind
 from graphlift_interpreter.tracing.machine import Machine
 from graphlift_variables import Constant, Unsupported
@@ -50,7 +51,7 @@ class Stop(NamedTuple):
     way: Way
 
 
-def after_failure(machine: Machine, cause: Unsupported, domain: Domain) -> Stop:
+def after_failure(machine: SegmentTracer, cause: Unsupported, domain: Domain) -> Stop:
     """The stop for an instruction that has just failed."""
     frame = machine.frame
     if type(cause) is Rewind:
@@ -59,6 +60,8 @@ def after_failure(machine: Machine, cause: Unsupported, domain: Domain) -> Stop:
         return Stop(frame.entered_at, Way.STEP)
     if type(cause) is Cut and cause.step is not None:
         return Stop(cause.step, Way.GO)
+    if type(cause) is Cut and cause.born and (step := machine.step_after_readings()):
+        return Stop(step, Way.GO)  # A cut inside the loop would make a segment of each turn.
     op, arg, _, _ = frame.instructions[frame.pc - 1]
     if type(cause) is Cut and machine.steps > 1 and (cause.born < machine.steps or op not in STEPS):
         return _outward(machine, Stop(machine.steps, Way.GO), domain)

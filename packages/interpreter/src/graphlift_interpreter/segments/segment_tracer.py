@@ -71,6 +71,7 @@ class SegmentTracer(Machine):
         self.request, self.expectations, self.arguments = request, request.expectations, request.values
         self.remembered, self.receivers, self._roots = request.remembered, request.receivers, roots
         self._readings = 0
+        self._last_reading: tuple[int, set[tuple[int, int]]] | None = None
         self.sites: dict[int, Stack] = {}
         self.values = [self.load(root, value) for root, value in zip(roots, request.values, strict=True)]
         restore(self, request.layout, self.values)
@@ -128,6 +129,7 @@ class SegmentTracer(Machine):
 
     def before_reading(self) -> None:
         self._readings += 1
+        self._last_reading = self.steps, self._open_loops()
         if self._readings <= READING_LIMIT and self.steps <= STEP_LIMIT // 4 and not self.request.is_crowded:
             return
         for frame in itertools.takewhile(lambda each: each.program is not BASE, self.frames[1:]):
@@ -136,6 +138,21 @@ class SegmentTracer(Machine):
             if starts and min(starts) > 1:
                 how = "keeps changing" if self.request.is_crowded else "is long"
                 raise Cut(TOO_LARGE, f"a loop that reads the data of arrays {how}", step=min(starts))
+
+    def step_after_readings(self) -> int | None:
+        """The step that follows the last reading of data, if a loop that is under way has begun since."""
+        if self._last_reading is None:
+            return None
+        step, loops = self._last_reading
+        return step + 1 if step < self.steps and self._open_loops() - loops else None
+
+    def _open_loops(self) -> set[tuple[int, int]]:
+        return {
+            (frame.entered_at, header)
+            for frame in self.user_frames()
+            if frame.program is not BASE
+            for header in loop_headers(frame.program, frame.pc - 1)
+        }
 
     def locations(self) -> Stack:
         codes = [(frame.program.code, frame.line) for frame in self.user_frames()]
