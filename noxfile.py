@@ -16,7 +16,7 @@ import nox
 
 sys.path.insert(0, str(Path(__file__).resolve().parent / "packages/_tooling"))
 
-from automation import environments, installs
+from automation import emulation, environments, installs
 from automation.layers import LAYERS, ROOT, TOOLING, TOP, TORCH_FREE
 from automation.request import Request
 
@@ -107,6 +107,19 @@ def tests_cudnn_plans(session: nox.Session) -> None:
     request = Request.of(session, ())
     python = request.python(ROOT / "tests/quant/requirements-cudnn.txt")
     request.run(python, "-m", "pytest", "-q", "tests/quant", "-m", "cudnn_plans", *request.arguments)
+
+
+@nox.session(name="tests-emulated")
+@nox.parametrize("processor", ["arm", "avx-vnni"], ids=["arm", "avx-vnni"])
+def tests_emulated(session: nox.Session, processor: str) -> None:
+    """Check the int8 kernels of another instruction set against the reference, on x86-64."""
+    request = Request.of(session, ())
+    python, run = (
+        request.python(builds=False),
+        emulation.on_arm if processor == "arm" else emulation.with_avx_vnni,
+    )
+    with tempfile.TemporaryDirectory() as scratch, session.chdir(scratch):
+        run(session, python, Path(scratch), request.arguments or [*emulation.KERNEL_TESTS])
 
 
 @nox.session

@@ -59,7 +59,7 @@ using Lanes = Elementwise<Neon>;
 // Four columns times step kStep of `inputs`.
 template <int kStep>
 QUANT_INLINE void dot(int32x4_t& sum, int8x16_t columns, int8x16_t inputs) {
-  asm(".arch_extension dotprod\n\tsdot %0.4s, %1.16b, %2.4b[%3]" : "+w"(sum) : "w"(columns), "w"(inputs), "i"(kStep));
+  asm(".arch armv8.2-a+dotprod\n\tsdot %0.4s, %1.16b, %2.4b[%3]" : "+w"(sum) : "w"(columns), "w"(inputs), "i"(kStep));
 }
 
 // Two columns times two rows, eight inputs deep. The sums are [column][row].

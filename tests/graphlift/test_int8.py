@@ -198,7 +198,8 @@ def test_inductor_compiles_what_lies_between_the_linears(device):
         x = torch.randn(rows, 32, device=device)
         assert_near(compiled(x), model(x))
         model[3].up.weight.neg_()
-    assert (len(backend.report.converted), graphlift.explain(compiled).shared_blocks) == (36, 11)
+    assert len(backend.report.converted) == 36
+    assert graphlift.explain(compiled).shared_blocks == 1  # Blocks this small are taken six at a time.
 
 
 def test_a_frozen_model_is_one_graph():

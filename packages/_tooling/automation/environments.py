@@ -41,7 +41,7 @@ def system(session: nox.Session, layers: Iterable[Layer]) -> Path:
 
 def torch_free(session: nox.Session, version: str) -> Path:
     """The given Python, with no torch."""
-    base = _on_path(version) or _conda(session, f"python-{version}", f"python={version}")
+    base = _on_path(version) or conda(session, f"python-{version}", f"python={version}")
     python = virtual(session, f"torch-free-{version}", base)
     install(session, python, "tools", *_requirements(TORCH_FREE, "native", "test"))
     build_extensions(session, python, TORCH_FREE)
@@ -51,7 +51,7 @@ def torch_free(session: nox.Session, version: str) -> Path:
 def conda_torch(session: nox.Session, version: str, torch: str | None = None) -> Path:
     """The given Python, with conda-forge's CPU build of that release of torch, or else of the newest."""
     name, package = f"python-{version}-torch-{torch or 'newest'}", f"pytorch-cpu={torch or '*'}"
-    python = _conda(session, name, f"python={version}", package, "pip")
+    python = conda(session, name, f"python={version}", package, "pip")
     install(session, python, "tools", *_requirements(LAYERS, "native", "test", "models"))
     build_extensions(session, python, LAYERS)
     return python
@@ -109,7 +109,7 @@ def _on_path(version: str) -> Path | None:
     return None
 
 
-def _conda(session: nox.Session, name: str, *packages: str) -> Path:
+def conda(session: nox.Session, name: str, *packages: str) -> Path:
     prefix = HOME / "conda" / name
     stamp = prefix / "created"
     if not stamp.exists():

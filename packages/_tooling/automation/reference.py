@@ -5,6 +5,7 @@ import importlib
 import importlib.util
 import inspect
 import itertools
+import re
 import textwrap
 from collections.abc import Iterator
 from types import ModuleType
@@ -72,7 +73,8 @@ def _arguments(value: Any) -> str:
         parameters = inspect.signature(value).parameters.values()
     except ValueError:  # An exception with no `__init__` of its own.
         return ""
-    return str(inspect.Signature([each.replace(annotation=each.empty) for each in parameters]))
+    text = str(inspect.Signature([each.replace(annotation=each.empty) for each in parameters]))
+    return re.sub(r"<[\w.]+ object at 0x\w+>", "...", text)
 
 
 def _assigned_docstrings(layer: Layer) -> dict[str, str]:
