@@ -10,7 +10,7 @@ namespace {
 // Coded rows that share L2 with the weights passing through.
 constexpr int64_t kBlockBytes = 256 << 10;
 // One stream of reads leaves some of the memory's bandwidth unused.
-constexpr int64_t kStreams = 4;
+constexpr int64_t kStreams = 3;
 constexpr int64_t kFirstLines = 8;
 // With fewer rows than this each, threads would spend longer fetching all the weights than multiplying them.
 constexpr int64_t kRowsPerThread = 48;

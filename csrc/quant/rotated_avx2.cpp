@@ -13,6 +13,11 @@
 namespace quant {
 namespace {
 
+// A tile this short is the only one, so it reads each weight once. Fetched as such, weights leave the rest of the
+// model in the cache.
+constexpr int kLoneRows = 2;
+constexpr int kVectorsAhead = 8;
+
 using Step = const int8_t[kStepBytes];
 
 // A full tile takes all sixteen registers, and left to itself GCC reorders the products and spills.
@@ -55,6 +60,7 @@ void sum_bands(const RotatedTile& whole, TileSums& sums) {
         chains[row][0] = chains[row][1] = _mm256_set1_epi32(starts[row]);
       }
       QUANT_UNROLL for (int at = 0; at < kChunk; at += kStepBytes, band += 2) {
+        if (kRows <= kLoneRows) __builtin_prefetch(band + kVectorsAhead, 0, 0);
         const __m256i weights[2] = {_mm256_loadu_si256(band), _mm256_loadu_si256(band + 1)};
         QUANT_UNROLL for (int row = 0; row < kRows; ++row) accumulate(chains[row], codes + row * kChunk + at, weights);
       }

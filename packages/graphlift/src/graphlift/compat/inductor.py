@@ -4,6 +4,7 @@ import contextlib
 import copy
 import functools
 import pickle
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -30,6 +31,8 @@ from torch._inductor.virtualized import V
 from graphlift.compat import compilers, lowering
 
 _HEADER = "torch/csrc/inductor/cpp_prefix.h"
+_CPU_ATTENTION = lowering.aten._scaled_dot_product_flash_attention_for_cpu.default
+_PARSED_ALIKE = re.compile(r"(Optional\[)?(Tensor|float|bool|int)]?")
 _MOST_FUSED_NORMS = 32
 _FOR_OUR_BUILD = {
     "fx_graph_cache": False,
@@ -61,12 +64,37 @@ def setting(name: str) -> Any:
 
 
 def decompositions() -> Mapping[Any, Any]:
-    """Inductor's, and two for operators that it would call one by one."""
+    """Inductor's, two for operators that it would call one by one, and one for decoding."""
     return {
         **select_decomp_table(),
         lowering.aten._is_all_true.default: torch.all,
         lowering.aten._foreach_norm.Scalar: _norms,
+        _CPU_ATTENTION: _attention_by_groups,
     }
+
+
+def _attention_by_groups(
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    attn_mask: torch.Tensor | None = None,
+    scale: float | None = None,
+) -> Any:
+    """For one token, the heads that share their keys become the rows of one head, which reads those once."""
+    (batch, heads, tokens, width), groups = query.shape, key.shape[1]
+    of_mask = () if attn_mask is None else attn_mask.shape[-3:-1]
+    if any(type(each) is not int for each in (heads, tokens, groups, *of_mask)):
+        return NotImplemented
+    if dropout_p or is_causal or {tokens, *of_mask} != {1} or not 0 < groups < heads or heads % groups:
+        return NotImplemented
+    if groups < min(heads, torch.get_num_threads()):  # The kernel gives each thread whole heads.
+        return NotImplemented
+    rows = query.reshape(batch, groups, heads // groups, width)
+    result, log_sums = _CPU_ATTENTION(rows, key, value, attn_mask=attn_mask, scale=scale)
+    return result.reshape(batch, heads, 1, value.shape[3]), log_sums.reshape(batch, heads, 1)
 
 
 def _norms(tensors: Sequence[torch.Tensor], ord: Any = 2, dtype: Any = None) -> Any:
@@ -139,6 +167,14 @@ def source_of(compiled: Any) -> tuple[str, dict[str, Any]] | None:
 def extern_name(name: str) -> str | None:
     """The name in `torch` of what generated code calls `extern_kernels.<name>`, if it has one."""
     return name if getattr(extern_kernels, name, None) is getattr(torch, name, False) else None
+
+
+def has_binding(name: str) -> bool:
+    """Whether `torch.<name>` is the operator `aten.<name>.default` and no other. It is quicker to call."""
+    binding, packet = getattr(torch._C._VariableFunctions, name, False), getattr(lowering.aten, name)
+    if getattr(torch, name, None) is not binding or packet.overloads() != ["default"]:
+        return False
+    return all(_PARSED_ALIKE.fullmatch(str(each.real_type)) for each in packet.default._schema.arguments)
 
 
 def build_library(source: Path, *, precompiles: bool) -> Path:

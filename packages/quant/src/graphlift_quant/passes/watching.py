@@ -15,7 +15,7 @@ from graphlift_quant import _native, compat
 
 READ_WHOLE = 64 << 10  # bytes
 _LINE = 64
-_LEAST_LINES = 16
+_LEAST_LINES = 8
 _BYTES_PER_LINE = 256 << 10
 _SHAPE_AND_TYPE = operator.attrgetter("shape", "dtype")
 

@@ -11,12 +11,12 @@ from typing import Any
 
 from torch import fx
 
+from graphlift.backends.kernels import wrappers
 from graphlift.backends.kernels.artifacts import MODULE, Native, library_name
 from graphlift.compat import inductor
 
 _BUILDS_WITHOUT_HEADER = 3
 _builds = itertools.count()
-_FOREIGN_OPERATOR = re.compile(r"torch\.ops\.(?!aten|prims|mkl|graphlift)")
 _INCLUDE = re.compile(r"^[ \t]*#include.*$", re.MULTILINE)
 _PRELUDE = """
 #define PY_SSIZE_T_CLEAN
@@ -34,7 +34,8 @@ template <typename T> T checked(T number) {
 
 template <typename T> T argument(PyObject* value) {
   if constexpr (std::is_pointer_v<T>) {
-    return static_cast<T>(data_pointer(value));
+    if (!PyTuple_CheckExact(value)) return static_cast<T>(data_pointer(value));
+    return argument<T>(PyTuple_GET_ITEM(value, 0)) + argument<int64_t>(PyTuple_GET_ITEM(value, 1));
   } else if constexpr (std::is_floating_point_v<T>) {
     return static_cast<T>(checked(PyFloat_AsDouble(value)));
   } else {
@@ -86,7 +87,7 @@ class Library:
 
     def add(self, source: str, constants: dict[str, Any]) -> Native:
         """Takes the kernels out of Inductor's Python. The result lacks the name of the library."""
-        statements, kernels = ast.parse("from graphlift_quant.extend import run_linears").body, {}
+        statements, kernels = list[ast.stmt](), dict[str, str]()
         for statement in ast.parse(source).body:
             match statement:
                 case ast.Assign(
@@ -99,11 +100,8 @@ class Library:
                 case ast.Expr() | ast.Delete() | ast.If():
                     pass
                 case _:
-                    statements.append(_Direct().visit(statement))
-        needed = _needed_for("call", statements)
-        if not _FOREIGN_OPERATOR.search(source):
-            needed = [_with_optional_checks(each) for each in needed]
-        return Native(_as_function(needed), constants, "", kernels)
+                    statements.append(statement)
+        return Native(wrappers.rewritten(statements, kernels), constants, "", kernels)
 
     def build(self) -> dict[str, bytes]:
         """The library by its name, unless there are no kernels."""
@@ -135,68 +133,3 @@ def selection(module: fx.GraphModule) -> Native:
     results: Any = module.graph.output_node().args[0]
     chosen = ", ".join("None" if each is None else f"inputs[{inputs.index(each)}]" for each in results)
     return Native(f"def kernel():\n    return lambda inputs: [{chosen}]", {}, "", {})
-
-
-class _Direct(ast.NodeTransformer):
-    """Calls torch without going through Inductor, and our own operators without the dispatcher."""
-
-    def visit_Attribute(self, node: ast.Attribute) -> Any:
-        match node:
-            case ast.Attribute(ast.Name("extern_kernels"), name) if inductor.extern_name(name):
-                return ast.Attribute(ast.Name("torch", ast.Load()), name, ast.Load())
-            case ast.Attribute(ast.Attribute(ast.Attribute(_, "graphlift"), "draw")):
-                return ast.Name("draw", ast.Load())
-            case ast.Attribute(ast.Attribute(ast.Attribute(_, "graphlift_quant"), "linears")):
-                return ast.Name("run_linears", ast.Load())
-        return self.generic_visit(node)
-
-
-def _with_optional_checks(statement: ast.stmt) -> ast.stmt:
-    """Gives `call` the parameter `checks`, without which it takes sizes and strides on trust."""
-    if not isinstance(statement, ast.FunctionDef) or statement.name != "call":
-        return statement
-    body: list[ast.stmt] = []
-    for is_check, group in itertools.groupby(statement.body, _is_check):
-        lines = list(group)
-        body += [ast.If(ast.Name("checks", ast.Load()), lines, [])] if is_check else lines
-    statement.body, statement.args.defaults = body, [ast.Constant(True)]
-    statement.args.args.append(ast.arg("checks"))
-    return statement
-
-
-def _is_check(statement: ast.stmt) -> bool:
-    match statement:
-        case ast.Expr(ast.Call(ast.Name(name))):
-            return name.startswith(("assert_size_stride", "assert_alignment"))
-    return False
-
-
-def _needed_for(name: str, statements: list[ast.stmt]) -> list[ast.stmt]:
-    wanted, needed = {name}, []
-    for statement in reversed(statements):
-        if not wanted.isdisjoint(_bound_by(statement)):
-            needed.append(statement)
-            wanted.update(each.id for each in ast.walk(statement) if isinstance(each, ast.Name))
-    text = " ".join(map(ast.unparse, needed))
-    if any(word in text for word in ("extern_kernels", "inductor_ops", "ops.inductor", "prims.inductor")):
-        needed += ast.parse("import torch._inductor.compile_fx").body  # That registers them.
-    return needed[::-1]
-
-
-def _bound_by(statement: ast.stmt) -> list[str]:
-    match statement:
-        case ast.Import(aliases) | ast.ImportFrom(_, aliases):
-            return [each.asname or each.name.partition(".")[0] for each in aliases]
-        case ast.FunctionDef(name) | ast.ClassDef(name):
-            return [name]
-    return [
-        each.id for each in ast.walk(statement) if isinstance(each, ast.Name) and type(each.ctx) is ast.Store
-    ]
-
-
-def _as_function(statements: list[ast.stmt]) -> str:
-    """A function that gives `call`."""
-    (function,) = ast.parse("def kernel(): return call").body
-    assert isinstance(function, ast.FunctionDef)
-    function.body[:0] = statements
-    return ast.unparse(function)
