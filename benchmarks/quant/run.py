@@ -1,6 +1,6 @@
 """graphlift-quant beside torch's x86 engine and ONNX Runtime, through each one's public calls.
 
-Prints the table of docs/int8.md, in microseconds. Two-thread figures are marked "busy" if a core was taken.
+Prints a table, in microseconds. Two-thread figures are marked "busy" if a core was taken.
 
     python benchmarks/quant/run.py
     python benchmarks/quant/run.py --rows 'conv2d|add' --threads 1
@@ -35,8 +35,8 @@ TARGETS = {
     "conv2d": (1.0, None),
     "add": (1.3, None),
     "distilbert, 16 tokens": (1.1, None),
-    "distilbert, 128 tokens": (1.1, 3.0),
-    "resnet-50": (1.0, 2.5),
+    "distilbert, 128 tokens": (1.3, 3.0),
+    "resnet-50": (1.1, 2.5),
 }
 JUDGED_BY_MEAN = "conv2d"
 RIVALS = OURS, TORCH, ORT
@@ -132,6 +132,7 @@ def main() -> None:
 
     # The rivals' tools are full of deprecation notices and advice.
     warnings.simplefilter("ignore")
+    os.environ["GRAPHLIFT_STRICT"] = "1"  # A fault must not be timed as eager execution.
     logging.disable(logging.WARNING)
     transformers.logging.disable_progress_bar()
     torch.backends.quantized.engine = "x86"

@@ -2,6 +2,8 @@
 // such calls for a token, each with the processor's caches emptied by the last one's weights.
 #include "rotated_binding.h"
 
+#include <type_traits>
+
 #include "rotated.h"
 
 namespace py = pybind11;
@@ -65,7 +67,9 @@ Value* vector_in(PyObject* tensor, PyObject* dtype, int64_t length) {
   const py::object shape = checked_shape(tensor, dtype);
   require(PyTuple_GET_SIZE(shape.ptr()) == 1 && size_of(PyTuple_GET_ITEM(shape.ptr(), 0)) == length);
   Value* const values = address_of<Value>(tensor);
-  require((values || length == 0) && reinterpret_cast<uintptr_t>(values) % sizeof(float) == 0);
+  // Floats that are mapped from a file may lie anywhere, and are only copied from.
+  const bool is_aligned = std::is_same_v<Value, float> || reinterpret_cast<uintptr_t>(values) % sizeof(float) == 0;
+  require((values || length == 0) && is_aligned);
   return values;
 }
 

@@ -70,6 +70,15 @@ def test_work_that_is_split_into_blocks_and_among_threads(rows, outputs, threads
         torch.set_num_threads(before)
 
 
+def test_floats_that_are_mapped_from_a_file_may_lie_at_any_address():
+    def misplaced(values):
+        made = torch.frombuffer(bytearray(values.nbytes + 1), dtype=torch.float32, offset=1)
+        return made.view(values.shape).copy_(values)
+
+    x, weight, bias = (misplaced(torch.randn(shape)) for shape in ((3, 70), (40, 70), (40,)))
+    check(x, [pack(weight)], [bias], [40])
+
+
 def test_the_deepest_weight():
     check(torch.randn(2, MAX_DEPTH), [pack(torch.randn(3, MAX_DEPTH))], [None], [3])
 
