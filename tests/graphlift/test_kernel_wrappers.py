@@ -2,6 +2,7 @@
 
 import ast
 
+import pytest
 import torch
 import torch.nn.functional as F
 
@@ -28,6 +29,18 @@ def test_only_views_that_python_needs_are_made():
         "kept = reinterpret_tensor(base, (2,), (1,), 2)",
         "cpp_fused_0(half, kept, (kept, 1))",
     ]
+
+
+@pytest.mark.parametrize(("operator", "is_optional"), [("aten.sin", True), ("mine.sin", False)])
+def test_layouts_are_always_checked_around_a_foreign_operator(operator, is_optional):
+    source = f"""
+import torch
+unused = torch.ops.inductor
+def call(args):
+    result = torch.ops.{operator}.default(*args)
+    assert_size_stride(result, (2,), (1,))
+"""
+    assert ("if checks:" in wrappers.rewritten(ast.parse(source).body, ())) is is_optional
 
 
 def test_a_decoding_step_with_shared_keys_has_eagers_results_and_gradients():

@@ -16,9 +16,9 @@ _FOREIGN_OPERATOR = re.compile(r"torch\.ops\.(?!aten|prims|mkl|graphlift)")
 
 def rewritten(statements: list[ast.stmt], kernels: Container[str]) -> str:
     """The source of a function that gives `call`. `kernels` are the names of the C++ functions."""
-    has_foreign_operator = any(_FOREIGN_OPERATOR.search(ast.unparse(each)) for each in statements)
     ours = ast.parse("from graphlift_quant.extend import run_linears").body
     needed = _needed_for("call", [*ours, *map(_Direct().visit, statements)])
+    has_foreign_operator = any(_FOREIGN_OPERATOR.search(ast.unparse(each)) for each in needed)
     for statement in needed:
         if isinstance(statement, ast.FunctionDef) and statement.name == "call":
             _pass_addresses(statement, kernels)
