@@ -165,6 +165,12 @@ def bench(session: nox.Session) -> None:
         request.run(python, f"{folder}/run.py", *request.arguments)
 
 
+@nox.session(name="bench-end-to-end")
+def bench_end_to_end(session: nox.Session) -> None:
+    """Time first starts, restarts and warm calls with the default backend, beside torch.compile."""
+    _run_script(session, ROOT / "benchmarks/end_to_end/run.py")
+
+
 @nox.session
 def api(session: nox.Session) -> None:
     """Write docs/api.md from the docstrings."""

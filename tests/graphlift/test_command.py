@@ -80,6 +80,26 @@ def test_a_script_gets_its_arguments_and_its_folder(command, tmp_path, name, wor
     assert out.splitlines()[0] == f"__main__ {tmp_path} {words.split()}"
 
 
+def test_run_takes_a_module_with_its_arguments(command, tmp_path):
+    script = """
+        import graphlift
+        torch.compile(lambda: print(graphlift.is_compiling(), __name__, sys.argv[1:]), backend="eager")()
+    """
+    assert command("run -m script -m 3", script) == (0, "True __main__ ['-m', '3']\n", "")
+    status, _, errors = command("run -m absent")
+    assert status == 1 and "No module named absent" in errors
+
+
+@pytest.mark.parametrize("flag", ["", "--background"])
+def test_run_can_make_compiling_in_the_background_the_default(command, monkeypatch, flag):
+    given = []
+    monkeypatch.setattr(
+        "graphlift.api.compile", lambda target, **options: given.append(options["background"])
+    )
+    command(f"run {flag} script.py", "\ntorch.compile(len)\ntorch.compile(len, background=False)")
+    assert given == [bool(flag), False]
+
+
 @pytest.mark.parametrize(
     ("ending", "status", "said"),
     [
