@@ -2,6 +2,7 @@
 
 import argparse
 import fcntl
+import importlib
 import json
 import resource
 import time
@@ -9,11 +10,14 @@ import time
 import torch
 from workloads import WORKLOADS
 
-import graphlift
-
 _SETTLING_CALLS = 4
 """A step is traced again once its optimizer has state, and a CUDA graph is recorded in its second call."""
 _WARM_SECONDS, _MOST_WARM_CALLS = 4.0, 200
+
+
+def _graphlift():
+    """Its import is part of the wait, as that of torch's compiler is."""
+    return importlib.import_module("graphlift")
 
 
 def _by_blocks(model, mode):
@@ -24,8 +28,8 @@ def _by_blocks(model, mode):
 
 
 COMPILERS = {
-    "graphlift": graphlift.compile,
-    "background": lambda target, mode: graphlift.compile(target, mode=mode, background=True),
+    "graphlift": lambda target, mode: _graphlift().compile(target, mode=mode),
+    "background": lambda target, mode: _graphlift().compile(target, mode=mode, background=True),
     "torch": torch.compile,
     "by blocks": _by_blocks,
 }
@@ -52,7 +56,7 @@ def measure(name, compiler, device, mode, *, is_alone):
     found = [timed(ours, called)]
     figures = {"first_call_s": time.perf_counter() - start}
     if compiler == "background":
-        graphlift.wait(called)
+        _graphlift().wait(called)
     found += [timed(ours, called) for _ in range(_SETTLING_CALLS - 1)]
     figures["start_s"] = time.perf_counter() - start - min(expected or found, key=_seconds)[0] * len(found)
     for (_, wanted), (_, result) in zip(expected, found, strict=False):

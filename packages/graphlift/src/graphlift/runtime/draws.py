@@ -28,5 +28,9 @@ def draw(
 
 
 _library.impl("draw", draw, "CompositeExplicitAutograd")
-torch.library.register_fake("graphlift::draw", _blank, lib=_library)
 DRAW: Any = torch.ops.graphlift.draw.default
+
+
+def register_fake() -> None:
+    """Left until something is compiled: to say where this was called, torch looks at every module's file."""
+    torch.library.register_fake("graphlift::draw", _blank, lib=_library)

@@ -12,7 +12,7 @@ from torch import fx
 from graphlift.backends.lowering.interpreting import with_strides
 from graphlift.backends.lowering.joint import Joint
 from graphlift.compat import fakes, lowering
-from graphlift.runtime.draws import DRAW
+from graphlift.runtime import draws
 
 _FILLS = frozenset(
     [
@@ -37,6 +37,8 @@ _INDEX_ARGUMENT = {
 }
 _COUNTS_FROM_THE_END = ("take", "put", "index_fill")
 
+draws.register_fake()
+
 
 class Functional(fx.Interpreter):
     """`result` gives the outputs, the contents of `written`, whether indexes were valid, the gradients."""
@@ -59,9 +61,9 @@ class Functional(fx.Interpreter):
         inputs = [each.detach() if isinstance(each, torch.Tensor) else each for each in joint.inputs]
         with torch.no_grad(), lowering.with_python_rules():
             self.result = lowering.trace(mode, self._trace, [*inputs, *joint.tangents], decompositions)
-        draws = _count_draws(self.result)
+        drawn = _count_draws(self.result)
         self.result.graph.eliminate_dead_code()
-        if keeps_draws and _count_draws(self.result) < draws:  # Every later draw would change.
+        if keeps_draws and _count_draws(self.result) < drawn:  # Every later draw would change.
             raise NotImplementedError("only the shape or the dtype of a random tensor is used")
 
     def _trace(self, *inputs: Any) -> list[Any]:
@@ -115,7 +117,7 @@ class Functional(fx.Interpreter):
         like = node.meta["val"]
         op = str(node.target).removeprefix("aten.")
         sizes = args[0].shape
-        drawn: torch.Tensor = DRAW(
+        drawn: torch.Tensor = draws.DRAW(
             op, sizes, like.stride(), like.dtype, like.device, args[1:], next(self._serials)
         )
         if name == "bernoulli_":  # A mask is then saved in a quarter of the memory.
