@@ -1,7 +1,9 @@
 """Whole training steps inside one compiled function, against the same steps in eager."""
 
+import contextlib
 import logging
 import math
+import weakref
 
 import pytest
 import torch
@@ -205,3 +207,37 @@ def test_a_whole_loop_over_a_loader_takes_as_many_graphs_however_long():
         report = graphlift.explain(compiled)
         counts.append((counting.graphs, report.captures + report.loads))
     assert counts[0] == counts[1] and counts[0][0] == 2
+
+
+@pytest.mark.parametrize("start", ["zero_grad", "a look at a gradient", "work"])
+def test_old_gradients_are_freed_before_the_graph_only_if_nothing_could_tell(start):
+    table, old, were_alive = nn.Embedding(256, 64), [], []
+    optimizer = optim.SGD(table.parameters(), 0.1)
+
+    def backend(module, _):
+        def run(*inputs):
+            were_alive.append(bool(old) and old[-1]() is not None)
+            return module(*inputs)
+
+        return run
+
+    @graphlift.compile(backend=backend, fullgraph=True)
+    def step(index):
+        kept = table.weight.grad if start == "a look at a gradient" else None
+        early = table(index) if start == "work" else None
+        optimizer.zero_grad()
+        try:
+            (table(index) if early is None else early).sum().backward()
+        except IndexError:
+            return kept
+
+    for _ in range(3):
+        step(torch.tensor([1]))
+        old.append(weakref.ref(table.weight.grad))
+    assert were_alive[-1] is (start != "zero_grad")
+
+    before, returned = table.weight.grad, None
+    with contextlib.suppress(IndexError):
+        returned = step(torch.tensor([999]))
+    assert table.weight.grad is (before if start == "work" else None)
+    assert returned is (before if start == "a look at a gradient" else None)

@@ -1,5 +1,6 @@
 """The private functions and classes of torch that tracing has to recognise or call."""
 
+import inspect
 import types
 from collections.abc import Callable
 from typing import Any
@@ -98,6 +99,7 @@ LAZY_PROPERTY_OF_CLASS = torch.distributions.utils._lazy_property_and_property
 
 UNLIKELY_BRANCHES = {torch.amp.GradScaler._maybe_opt_step.__code__: False}
 """Code that branches on a number from a tensor, and the truth that this has in nearly every call."""
+ZERO_GRAD = {inspect.unwrap(each.zero_grad).__code__ for each in (torch.optim.Optimizer, torch.nn.Module)}
 OPTIMIZERS = "torch.optim."
 group_tensors = _C._group_tensors_by_device_and_dtype
 OPTIMIZER_CHECKS = [

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from graphlift.compat import names
+from graphlift.compat import names, overrides
 from graphlift.ir.metadata import Meta
 from graphlift.rules import legacy
 from graphlift.rules.dispatching import dispatch, overridable
@@ -66,6 +66,7 @@ def _grad(tracer: TorchTracer, tensor: Tensor) -> Variable:
     descriptor = _FIELDS["grad"]
     if descriptor not in tensor.fields and not Tensor.getters["is_leaf"](tracer, tensor).constant():  # type: ignore[union-attr]
         raise Unsupported(TENSOR_STATE, "grad is read from a tensor that is not a leaf")
+    tracer.recorder.old_gradients.note_use()
     return tensor.field(descriptor) or NONE
 
 
@@ -73,6 +74,10 @@ def _set_grad(tracer: TorchTracer, tensor: Tensor, value: Variable | None) -> Va
     grad = NONE if value is None else value.force()
     if not grad.is_singleton(None) and not _fits(tracer, grad, tensor):
         raise Unsupported(TENSOR_STATE, "grad is set to something that may not fit")
+    recorder = tracer.recorder
+    recorder.old_gradients.note_use()
+    if grad.is_singleton(None) and not recorder.nodes and recorder.grad_setter(tensor) is overrides.put_grad:
+        recorder.old_gradients.note_cleared(tensor)
     tensor.set_grad(grad)
     return NONE
 

@@ -22,6 +22,7 @@ from graphlift.tracing.inference import infer
 from graphlift.tracing.inputs import Inputs
 from graphlift.tracing.modes import Modes
 from graphlift.tracing.numbers import Numbers
+from graphlift.tracing.old_gradients import OldGradients
 from graphlift.tracing.overrides import Overridden, Overrides
 from graphlift.tracing.signatures import Group, Result, Signature, Symbolic, results_in
 from graphlift.tracing.tensor import Inner, Tensor
@@ -62,6 +63,7 @@ class Recorder(GraphRecorder):
         self.inputs = Inputs(tracer, self.nodes, dynamic)
         self.writes = Writes(tracer, self.modes)
         self.numbers = Numbers(tracer, self.nodes, self.inputs, self.writes)
+        self.old_gradients = OldGradients(tracer)
         self.assumptions: list[Assumption] = []
         self.data_aliases: dict[int, tuple[Tensor, Tensor]] = {}
         """By its id, each result of `.data`, with the tensor that it was read from."""
@@ -403,7 +405,7 @@ class Recorder(GraphRecorder):
         )
         self.overrides.make_plain(origins, values)
         self.graph_call = TorchGraphCall(out.fresh_name("graph"), job, origins, self.compilations, values)
-        return calling_lines(out, self.graph_call, results, rerun)
+        return [*self.old_gradients.lines(out), *calling_lines(out, self.graph_call, results, rerun)]
 
     def _built_in_flags(self, inputs: Sequence[Node]) -> list[object]:
         if not self.compilations.abilities.rewrites_graphs:
