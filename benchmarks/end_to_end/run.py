@@ -50,6 +50,7 @@ def measure(contest, compiler, device):
     with tempfile.TemporaryDirectory() as folder:
         places = ("GRAPHLIFT_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
         environment = os.environ | {name: f"{folder}/{name}" for name in places} | {"TMPDIR": folder}
+        environment["GRAPHLIFT_STRICT"] = "1"  # A fault must not be timed as eager execution.
         if device == "cpu":
             environment["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
         starts = []

@@ -30,7 +30,8 @@ def perceptron(device):
 
 def is_whole(compiled):
     report = graphlift.explain(compiled)
-    return bool(report.graphs) and not (report.breaks or report.warnings)
+    is_refused = any("cannot be traced" in each for each in report.eager_kernels)
+    return bool(report.graphs) and not (report.breaks or report.warnings or is_refused)
 
 
 def events_of(call):

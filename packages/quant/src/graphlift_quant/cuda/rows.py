@@ -26,9 +26,11 @@ def _kernel(x, codes, scales, rows, columns, depth, BLOCK: tl.constexpr, STEPS: 
     largest, top = tl.max(sizes), tl.full((), 127.0, tl.float32)
     is_finite = largest <= _LARGEST
     tl.store(scales + row, tl.where(is_finite, tl.div_rn(largest, top), float("nan")))
+    bound = tl.where(is_finite, largest, 0.0)
     for step in range(STEPS):
         at = step * BLOCK + lanes
-        value = tl.load(x + row * columns + at, (at < columns) & (row < rows) & is_finite, 0.0).to(tl.float32)
+        value = tl.load(x + row * columns + at, (at < columns) & (row < rows), 0.0).to(tl.float32)
+        value = tl.where(tl.abs(value) <= bound, value, 0.0)
         whole = (value * tl.div_rn(top, largest) + _ROUNDER) - _ROUNDER
         tl.store(codes + row * depth + at, whole.to(tl.int8), at < depth)
 

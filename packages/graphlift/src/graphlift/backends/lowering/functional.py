@@ -93,7 +93,7 @@ class Functional(fx.Interpreter):
         if node.op != "call_function":
             return super().run_node(node)
         graph = lowering.graph_being_traced()
-        last = next(reversed(graph.nodes), None)
+        last = next(iter(reversed(graph.nodes)), None)
         result = self._rewritten(node, *self.fetch_args_kwargs_from_env(node))
         if node in self._joint.regions:
             for made in itertools.takewhile(lambda each: each is not last, reversed(graph.nodes)):

@@ -60,7 +60,7 @@ class Interpreter:
 
     def _checkpointed(self, body: Graph, inputs: Sequence[Any]) -> list[Any]:
         graph = lowering.graph_being_traced()
-        last = next(reversed(graph.nodes), None)
+        last = next(iter(reversed(graph.nodes)), None)
         outputs, region = self.run(body, inputs), len(self.regions)
         for node in reversed(graph.nodes):
             if node is last:
