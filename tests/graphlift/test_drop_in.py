@@ -48,6 +48,17 @@ def run(text):
     return done
 
 
+def test_importing_graphlift_leaves_the_slow_imports_for_later():
+    run(
+        """
+import sys, torch.nn.attention.flex_attention
+before = set(sys.modules)
+import graphlift
+assert not {"sympy", "torch._dynamo", "torch._inductor"} & (set(sys.modules) - before)
+"""
+    )
+
+
 def test_a_reset_after_the_first_call_is_noticed_and_logs_are_written():
     done = run(
         """

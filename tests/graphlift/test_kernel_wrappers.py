@@ -57,3 +57,11 @@ def test_a_decoding_step_with_shared_keys_has_eagers_results_and_gradients():
     torch.testing.assert_close(found, expected, check_stride=False)
     torch.testing.assert_close(*(torch.autograd.grad(each, tensors, weights) for each in (found, expected)))
     assert not graphlift.explain(compiled).eager_kernels
+
+
+def test_a_constant_is_rounded_to_half_precision_where_eager_rounds_it():
+    def function(*tensors):
+        return [(x - 0.1, 0.1 - x, x + -0.3, x.clone().sub_(0.7), x * 0.1) for x in tensors]
+
+    tensors = [torch.tensor([0.1, 0.3, 0.7], dtype=dtype) for dtype in (torch.bfloat16, torch.float16)]
+    torch.testing.assert_close(graphlift.compile(function)(*tensors), function(*tensors), rtol=0, atol=0)

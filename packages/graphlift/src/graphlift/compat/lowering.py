@@ -14,10 +14,12 @@ from torch._subclasses.functional_tensor import FunctionalTensor, FunctionalTens
 from torch.fx._lazy_graph_module import _LazyGraphModule, _use_lazy_graph_module
 from torch.fx.experimental import proxy_tensor
 from torch.utils import _pytree
+from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils.checkpoint import CheckpointPolicy
 
 aten: Any = torch.ops.aten
 assert_async = aten._assert_async.msg
+outside_tracing: Callable[[], Any] = _disable_current_modes
 with_python_rules: Callable[[], Any] = enable_python_dispatcher
 
 

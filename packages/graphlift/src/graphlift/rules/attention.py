@@ -24,6 +24,8 @@ from graphlift_variables.extend import NO_KEYWORDS, exact_items, new_tuple
 RULES.trace_as(flex_attention.create_mask, polyfills.create_mask)
 RULES.trace_as(torch.fx.traceback.annotate, contextlib.nullcontext)
 RULES.call(higher_order.WARN_ONCE)(lambda tracer, /, *args, **kwargs: Constant(None))
+if _HAS_SYMBOLS := getattr(flex_attention, "has_free_unbacked_symbols", None):  # Asked since torch 2.14.
+    RULES.call(_HAS_SYMBOLS)(lambda tracer, value, /: Constant(False))
 
 
 @RULES.call(polyfills.by_index)

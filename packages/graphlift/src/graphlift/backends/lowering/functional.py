@@ -35,6 +35,8 @@ _INDEX_ARGUMENT = {
     **dict.fromkeys(("gather", "scatter", "scatter_add", "scatter_reduce", "take", "put"), "index"),
     **dict.fromkeys(("index_select", "index_add", "index_copy", "index_fill", "index_reduce"), "index"),
 }
+_ROUND_THEIR_NUMBER = ("add", "sub", "rsub", "remainder", "fmod")
+"""On the CPU these round a number to half precision first, which a generated kernel would not."""
 _COUNTS_FROM_THE_END = ("take", "put", "index_fill")
 
 draws.register_fake()
@@ -109,6 +111,8 @@ class Functional(fx.Interpreter):
             for position, each in enumerate(node.args):
                 if isinstance(args[position], torch.Tensor) and not name.endswith("_"):
                     args[position] = with_strides(args[position], each.meta["val"].stride())  # type: ignore[union-attr]
+        elif name.removesuffix("_") in _ROUND_THEIR_NUMBER:
+            args[1] = _rounded(args[1], node.meta["val"])
         elif self._guards_indexes and node not in self._joint.backward_nodes:
             self._guard_indexes(node, name.removesuffix("_"), args)
         return target(*args, **kwargs)
@@ -158,3 +162,10 @@ class Functional(fx.Interpreter):
 
 def _count_draws(module: fx.GraphModule) -> int:
     return sum(lowering.is_seeded(node.target) for node in module.graph.nodes)
+
+
+def _rounded(number: Any, result: Any) -> Any:
+    if type(number) is not float or not result.is_cpu or result.dtype not in (torch.float16, torch.bfloat16):
+        return number
+    with lowering.outside_tracing():
+        return torch.tensor(number, dtype=torch.float64, device="cpu").to(result.dtype).item()
