@@ -185,3 +185,20 @@ def test_t5_searches_beams():
         batch = {**tokenizer(texts, return_tensors="pt", padding=True), "num_beams": 3, "max_new_tokens": 8}
         assert torch.equal(twin.generate(**batch), model.generate(**batch))
     assert graphlift.explain(twin.get_encoder()).graphs
+
+
+@pytest.mark.parametrize(("layers", "symbolic"), [(3, [False] * 3), (12, [False] * 4 + [True])])
+def test_a_few_layers_of_other_sizes_keep_their_numbers_constant(layers, symbolic):
+    seen = []
+
+    def backend(module, inputs):
+        seen.append(any(isinstance(each, torch.SymInt) for each in inputs))
+        return module
+
+    def apply(layer, x):
+        return layer(x) * layer.out_features
+
+    compiled, x = graphlift.compile(apply, backend=backend), torch.rand(2, 3)
+    for layer in (torch.nn.Linear(3, width) for width in range(4, 4 + layers)):
+        assert torch.equal(compiled(layer, x), apply(layer, x))
+    assert seen == symbolic

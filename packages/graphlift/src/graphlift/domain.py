@@ -64,6 +64,9 @@ class TorchDomain(Domain):
     def is_array(self, value: object) -> bool:
         return issubclass(type(value), torch.Tensor)
 
+    def is_weight(self, value: object) -> bool:
+        return issubclass(type(value), torch.nn.Parameter)
+
     def freeze(self, array: Variable) -> Variable | None:
         return snapshot(array)
 

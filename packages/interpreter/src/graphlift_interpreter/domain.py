@@ -95,6 +95,10 @@ class Domain:
     def is_array(self, value: object) -> bool:
         return False
 
+    def is_weight(self, value: object) -> bool:
+        """Whether `value` is an array whose sizes belong to a model, and not to the data of a call."""
+        return False
+
     def freeze(self, array: Variable) -> Variable | None:
         """What gives `array`, as it is now, to a `print` that runs after the graph. None breaks instead."""
         return None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 
 from graphlift_guards import Equals, Guard, Length, TensorMatches
 from graphlift_sources import Missing, Source
@@ -33,8 +33,16 @@ class Expectations:
             source = source.base
         return source.kind == "local" and source.operand in self.roots
 
-    def learn(self, guards: Iterable[Guard], values: Sequence[object]) -> None:
-        """Note each number, string, length and size that these guards fixed and that is different now."""
+    def learn(
+        self,
+        guards: Sequence[Guard],
+        values: Sequence[object],
+        is_weight: Callable[[object], bool] | None = None,
+    ) -> None:
+        """Note each number, string, length and size that these guards fixed and that is different now.
+
+        With `is_weight`, guards that were made for weights of other sizes teach nothing.
+        """
         fetched: dict[Source, object] = {}
 
         def fetch(source: Source) -> object:
@@ -43,6 +51,8 @@ class Expectations:
                 fetched[source] = source.get(fetch(source.base)) if is_step else source.fetch(values)  # type: ignore[arg-type]
             return fetched[source]
 
+        if is_weight is not None and any(_is_other_weight(guard, fetch, is_weight) for guard in guards):
+            return
         for guard in guards:
             try:
                 if type(guard) is Equals and type(guard.value) in (int, float, str):
@@ -68,3 +78,17 @@ class Expectations:
             if not changed:  # Otherwise the strides most likely follow from the sizes.
                 moved = [dim for dim, stride in enumerate(guard.strides) if stride != facts.strides[dim]]
                 self.paths.update(source.stride(dim).path for dim in moved)
+
+
+def _is_other_weight(
+    guard: Guard, fetch: Callable[[Source], object], is_weight: Callable[[object], bool]
+) -> bool:
+    if type(guard) is not TensorMatches:
+        return False
+    try:
+        value = fetch(guard.source)
+    except Missing:
+        return False
+    if not is_weight(value) or not (facts := facts_of(value)).plain:
+        return False
+    return any(was is not None and was != now for was, now in zip(guard.sizes, facts.sizes, strict=False))

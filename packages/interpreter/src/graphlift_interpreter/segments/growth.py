@@ -25,6 +25,7 @@ from graphlift_interpreter.segments.segment_tracer import Request
 
 _SPECIALISATIONS = 8
 _RECENT = 3
+_MODELS_KEPT_APART = 4
 _LONG_TRACE = 4000
 _ROOM_TO_GIVE_UP = 100
 _log = logging.getLogger("graphlift.capture")
@@ -158,8 +159,10 @@ def _is_full(point: Point, why: Miss | None, policy: Policy) -> bool:
 def _load_or_trace(point: Point, values: Any, policy: Policy) -> tuple[Segment, bool]:
     settings = point.cache.settings
     if settings.dynamic is not False or point.layout is not ENTRY:
+        # Another layer's strides and head counts are constants too, and reasoning about them as symbols is slow.
+        is_weight = settings.domain.is_weight if len(point.segments) < _MODELS_KEPT_APART else None
         for earlier in point.segments[-_RECENT:]:
-            point.expectations.learn(earlier.check.guards, values)
+            point.expectations.learn(earlier.check.guards, values, is_weight)
     if point.layout is ENTRY:
         point.cache.receivers = installed_receivers()
     if settings.store and not policy.refuses_breaks and (loaded := settings.store.load(point, values)):
