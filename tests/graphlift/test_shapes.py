@@ -187,18 +187,19 @@ def test_t5_searches_beams():
     assert graphlift.explain(twin.get_encoder()).graphs
 
 
-@pytest.mark.parametrize(("layers", "symbolic"), [(3, [False] * 3), (12, [False] * 4 + [True])])
-def test_a_few_layers_of_other_sizes_keep_their_numbers_constant(layers, symbolic):
-    seen = []
+def test_layers_of_other_sizes_keep_their_numbers_constant_and_still_learn_the_batch_size():
+    symbols = []
 
     def backend(module, inputs):
-        seen.append(any(isinstance(each, torch.SymInt) for each in inputs))
+        symbols.append(sum(isinstance(each, torch.SymInt) for each in inputs))
         return module
 
     def apply(layer, x):
         return layer(x) * layer.out_features
 
-    compiled, x = graphlift.compile(apply, backend=backend), torch.rand(2, 3)
-    for layer in (torch.nn.Linear(3, width) for width in range(4, 4 + layers)):
-        assert torch.equal(compiled(layer, x), apply(layer, x))
-    assert seen == symbolic
+    compiled = graphlift.compile(apply, backend=backend)
+    layers = [torch.nn.Linear(3, width) for width in range(4, 9)]
+    for x in (torch.rand(rows, 3) for rows in (2, 3, 4)):
+        for layer in layers:
+            assert torch.equal(compiled(layer, x), apply(layer, x))
+    assert symbols == [0] * 5 + [1] * 5

@@ -33,26 +33,9 @@ class Expectations:
             source = source.base
         return source.kind == "local" and source.operand in self.roots
 
-    def learn(
-        self,
-        guards: Sequence[Guard],
-        values: Sequence[object],
-        is_weight: Callable[[object], bool] | None = None,
-    ) -> None:
-        """Note each number, string, length and size that these guards fixed and that is different now.
-
-        With `is_weight`, guards that were made for weights of other sizes teach nothing.
-        """
-        fetched: dict[Source, object] = {}
-
-        def fetch(source: Source) -> object:
-            if source not in fetched:
-                is_step = source.base is not None and source.kind != "lookup"
-                fetched[source] = source.get(fetch(source.base)) if is_step else source.fetch(values)  # type: ignore[arg-type]
-            return fetched[source]
-
-        if is_weight is not None and any(_is_other_weight(guard, fetch, is_weight) for guard in guards):
-            return
+    def learn(self, guards: Iterable[Guard], values: Sequence[object]) -> None:
+        """Note each number, string, length and size that these guards fixed and that is different now."""
+        fetch = _fetcher(values)
         for guard in guards:
             try:
                 if type(guard) is Equals and type(guard.value) in (int, float, str):
@@ -80,15 +63,29 @@ class Expectations:
                 self.paths.update(source.stride(dim).path for dim in moved)
 
 
-def _is_other_weight(
-    guard: Guard, fetch: Callable[[Source], object], is_weight: Callable[[object], bool]
+def expects_other_weights(
+    guards: Iterable[Guard], values: Sequence[object], is_weight: Callable[[object], bool]
 ) -> bool:
-    if type(guard) is not TensorMatches:
-        return False
-    try:
-        value = fetch(guard.source)
-    except Missing:
-        return False
-    if not is_weight(value) or not (facts := facts_of(value)).plain:
-        return False
-    return any(was is not None and was != now for was, now in zip(guard.sizes, facts.sizes, strict=False))
+    """Whether these guards were made for another model, whose weights have other sizes."""
+    fetch = _fetcher(values)
+    for guard in guards:
+        if type(guard) is TensorMatches:
+            try:
+                value = fetch(guard.source)
+            except Missing:
+                continue
+            if is_weight(value) and (facts := facts_of(value)).plain and facts.sizes != tuple(guard.sizes):
+                return True
+    return False
+
+
+def _fetcher(values: Sequence[object]) -> Callable[[Source], object]:
+    fetched: dict[Source, object] = {}
+
+    def fetch(source: Source) -> object:
+        if source not in fetched:
+            is_step = source.base is not None and source.kind != "lookup"
+            fetched[source] = source.get(fetch(source.base)) if is_step else source.fetch(values)  # type: ignore[arg-type]
+        return fetched[source]
+
+    return fetch

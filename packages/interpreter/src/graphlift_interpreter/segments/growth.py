@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import logging
 import os
 import sys
@@ -15,6 +16,7 @@ from graphlift_interpreter.diagnostics.events import GraphBreakError, Recompile
 from graphlift_interpreter.diagnostics.locations import with_caller
 from graphlift_interpreter.domain import Policy
 from graphlift_interpreter.output import installed_receivers
+from graphlift_interpreter.runtime.dynamism import expects_other_weights
 from graphlift_interpreter.runtime.frame_state import ENTRY
 from graphlift_interpreter.runtime.points import ENTRY_LIMIT, RESUME_LIMIT, TRACING, Point
 from graphlift_interpreter.runtime.segment import Segment
@@ -25,7 +27,6 @@ from graphlift_interpreter.segments.segment_tracer import Request
 
 _SPECIALISATIONS = 8
 _RECENT = 3
-_MODELS_KEPT_APART = 4
 _LONG_TRACE = 4000
 _ROOM_TO_GIVE_UP = 100
 _log = logging.getLogger("graphlift.capture")
@@ -159,10 +160,14 @@ def _is_full(point: Point, why: Miss | None, policy: Policy) -> bool:
 def _load_or_trace(point: Point, values: Any, policy: Policy) -> tuple[Segment, bool]:
     settings = point.cache.settings
     if settings.dynamic is not False or point.layout is not ENTRY:
-        # Another layer's strides and head counts are constants too, and reasoning about them as symbols is slow.
-        is_weight = settings.domain.is_weight if len(point.segments) < _MODELS_KEPT_APART else None
-        for earlier in point.segments[-_RECENT:]:
-            point.expectations.learn(earlier.check.guards, values, is_weight)
+        # Another layer's strides and head counts are constants too, and are slow to reason about as symbols.
+        related = (
+            guards
+            for guards in (earlier.check.guards for earlier in reversed(point.segments))
+            if not expects_other_weights(guards, values, settings.domain.is_weight)
+        )
+        for guards in reversed(list(itertools.islice(related, _RECENT))):
+            point.expectations.learn(guards, values)
     if point.layout is ENTRY:
         point.cache.receivers = installed_receivers()
     if settings.store and not policy.refuses_breaks and (loaded := settings.store.load(point, values)):
