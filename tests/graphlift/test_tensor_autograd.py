@@ -144,6 +144,15 @@ def the_caller_goes_backward_twice(jit):
 
 
 @CASES
+def the_caller_goes_backward_to_a_result_and_then_through_it(jit):
+    w, x = pair()
+    result = jit(lambda w, x: (w * x).sin() + 1)(w, x)
+    result.square().sum().backward(inputs=[result])
+    result.sum().backward()
+    return w, result.grad
+
+
+@CASES
 def the_caller_uses_one_result(jit):
     first, second = leaf(), leaf()
     jit(lambda a, b: (a * 2, b * 3))(first, second)[0].sum().backward()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -34,15 +35,16 @@ class Differentiator:
         stage = self.stage
         needed = autograd.gradients_needed(ctx)
         if True not in needed or all(grad is None for grad in grads):
+            if (True not in needed or stage.is_reusable) and not autograd.backward_keeps_graph():
+                with contextlib.suppress(RuntimeError):  # The pass that needs them raises that.
+                    _spare(ctx, _saved_by(ctx))
             return [None] * len(stage.sources)
         if stage.is_spent:
             raise RuntimeError(stage.failure)
         saved, kept = _saved_by(ctx), ctx.kept
         if not autograd.backward_keeps_graph():
-            if (
-                False in needed or stage.is_reusable
-            ):  # Eager frees only what the nodes that it runs have saved.
-                ctx.spared = saved, [*map(names.write_count, saved)]
+            if False in needed or stage.is_reusable:
+                _spare(ctx, saved)
             else:
                 ctx.kept = ctx.spared = None
                 ctx.maybe_clear_saved_tensors()
@@ -85,6 +87,11 @@ def _repeats(results: Sequence[Any], taken: Sequence[Any]) -> list[int]:
     owners: dict[Any, Any] = dict.fromkeys(taken)
     tensors = [(at, each) for at, each in enumerate(results) if each is not None]
     return [at for at, each in tensors if owners.setdefault(each.untyped_storage(), each) is not each]
+
+
+def _spare(ctx: Any, saved: Sequence[torch.Tensor]) -> None:
+    """Keep what autograd is about to free: eager frees only what the nodes that it runs have saved."""
+    ctx.spared = saved, [*map(names.write_count, saved)]
 
 
 def _saved_by(ctx: Any) -> Sequence[torch.Tensor]:
