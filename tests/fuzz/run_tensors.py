@@ -23,6 +23,7 @@ SHARES = {
     "has_graph": "were captured, as one graph or more",
     "is_whole": "were captured with no break",
     "uses_eager_kernels": "used eager kernels, according to `explain`",
+    "is_refused": "raise the documented error for `create_graph=True` after an input has changed",
     "differs_by_rounding": "differ by rounding in some call",
 }
 CRASH = comparing.Verdict(comparing.Difference("the process crashes or hangs", ""))

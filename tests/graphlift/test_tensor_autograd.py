@@ -153,6 +153,31 @@ def the_caller_goes_backward_to_a_result_and_then_through_it(jit):
 
 
 @CASES
+def a_second_derivative_after_an_unrelated_input_has_changed(jit):
+    w, x = pair()
+    result, _ = jit(lambda w, x: (w * w * w, x // 2))(w, x)
+    x.add_(1)
+    return torch.autograd.grad(result.sum(), w, create_graph=True)
+
+
+class Reversal(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x.view_as(x)
+
+    @staticmethod
+    def backward(ctx, grad):
+        return -2 * grad
+
+
+@CASES
+def a_second_derivative_through_a_function_that_returns_a_view(jit):
+    w = leaf()
+    result = jit(lambda w: Reversal.apply(w[:1]).square())(w)
+    return torch.autograd.grad(result.sum(), w, create_graph=True)
+
+
+@CASES
 def the_caller_uses_one_result(jit):
     first, second = leaf(), leaf()
     jit(lambda a, b: (a * 2, b * 3))(first, second)[0].sum().backward()

@@ -10,6 +10,7 @@ import warnings
 import torch
 
 import graphlift
+from graphlift.ir.modes import SavedAutocast
 
 from . import library, rounding
 from .observing import Fact, describe, same
@@ -17,6 +18,7 @@ from .observing import Fact, describe, same
 NO_COMPILER = "none"
 _EXACT_BACKENDS = ("eager", NO_COMPILER)
 _ROUNDINGS = 24
+_REFUSAL = "graphlift has to run a part of the"
 _END = Fact("", "", "end", "nothing more")
 
 
@@ -32,6 +34,7 @@ class Verdict:
     difference: Difference | None = None
     runs_to_the_end: bool = True
     differs_by_rounding: bool = False
+    is_refused: bool = False
     has_graph: bool = False
     is_whole: bool = False
     uses_eager_kernels: bool = False
@@ -63,6 +66,9 @@ def compare_calls(names, backend, dynamic=None):
             verdict.differs_by_rounding = True
             continue
         pair = _at(expected, index), _at(actual, index)
+        if not exact and pair[0].path == "slope" and _REFUSAL in str(pair[1].value):
+            verdict.is_refused = True
+            continue
         verdict.difference = Difference(_kind(*pair), f"CALLS[{number}], {_show(*pair)}")
         break
     if backend != NO_COMPILER:
@@ -101,7 +107,9 @@ def observe(names, function, call, exact):
 @contextlib.contextmanager
 def undoing_leaks():
     """A mode that a faulty call leaves on must not spoil the calls after it."""
-    with torch.inference_mode(False), torch.enable_grad(), torch.autocast("cpu", enabled=False):
+    # Not an autocast block: that would keep eager's casts of weights alive from one inner block to the next.
+    with torch.inference_mode(False), torch.enable_grad(), contextlib.ExitStack() as stack:
+        stack.callback(SavedAutocast().restore)
         yield
 
 

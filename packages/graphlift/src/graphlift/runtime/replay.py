@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -41,6 +42,17 @@ class Eagerly:
             position for position, node in enumerate(graph.inputs) if type(node) is Input and node in written
         }
 
+    @functools.cached_property
+    def differentiated(self) -> list[int]:
+        """The inputs whose values can have a bearing on a gradient."""
+        graph = self.piece.graph
+        root = Memory(graph).root
+        needed = {root[node] for node in itertools.compress(graph.outputs, self.piece.gradients)}
+        for node in reversed(graph.nodes):
+            if node.effects.is_random or any(root[each] in needed for each in (node, *node.written)):
+                needed.update(root[each] for each in node.operands())
+        return [position for position, node in enumerate(graph.inputs) if node in needed]
+
 
 class Replay:
     """What one call of a piece began with."""
@@ -54,7 +66,9 @@ class Replay:
     def gradients(
         self, eagerly: Eagerly, wiring: Wiring, stage: int, grads: Sequence[Any], why: str
     ) -> Sequence[torch.Tensor | None]:
-        if self.counts != [*map(names.write_count, self.watched)]:
+        counts = zip(self.watched, self.counts, strict=True)
+        changed = {id(tensor) for tensor, count in counts if names.write_count(tensor) != count}
+        if changed and any(id(self.inputs[position]) in changed for position in eagerly.differentiated):
             raise RuntimeError(
                 f"graphlift has to run a part of the forward pass again, because {why}. But one of the "
                 "variables needed for gradient computation has been modified by an inplace operation since."

@@ -55,8 +55,14 @@ def _fitted(grad: torch.Tensor, form: Any) -> torch.Tensor:
 
 
 def edge_of(value: Any) -> Edge | None:
-    has_one = isinstance(value, torch.Tensor) and value.requires_grad and not value.is_inference()
-    return get_gradient_edge(value)[:2] if has_one else None
+    if not isinstance(value, torch.Tensor) or not value.requires_grad or value.is_inference():
+        return None
+    try:
+        return get_gradient_edge(value)[:2]
+    except (
+        AssertionError
+    ):  # A view made with grad mode off says that it requires a gradient, and leads nowhere.
+        return None
 
 
 def find_stages(
