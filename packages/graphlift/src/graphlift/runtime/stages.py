@@ -59,9 +59,7 @@ def edge_of(value: Any) -> Edge | None:
         return None
     try:
         return get_gradient_edge(value)[:2]
-    except (
-        AssertionError
-    ):  # A view made with grad mode off says that it requires a gradient, and leads nowhere.
+    except AssertionError:  # A view made with grad mode off requires a gradient, but leads nowhere.
         return None
 
 
