@@ -259,6 +259,14 @@ def test_a_graph_is_compiled_again_for_another_attention_kernel():
     assert results[:2] == results[2:]
 
 
+def test_dropout_of_all_draws_nothing_with_symbolic_sizes():
+    compiled = graphlift.compile(lambda x: functional.dropout(x, 1.0), backend="aot_eager", dynamic=True)
+    before = torch.get_rng_state()
+    with torch.inference_mode():
+        assert not compiled(torch.ones(3)).any()
+    assert torch.equal(torch.get_rng_state(), before)
+
+
 def test_the_current_cuda_device_is_guarded(monkeypatch):
     current = [0]
     monkeypatch.setattr(names, "HAS_CUDA", True)

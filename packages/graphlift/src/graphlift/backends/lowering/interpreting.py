@@ -53,8 +53,8 @@ class Interpreter:
             data = kwargs.get("data", kwargs.get("obj", args[-1] if args else None))
             if _holds_symbol(data):
                 return _from_numbers(data, node.meta)
-        if "dropout" in str(getattr(target, "__name__", "")) and not node.effects.is_random:
-            with lowering.without_python_rules():  # Its rule in Python would draw.
+        if "dropout" in str(getattr(target, "__name__", "")):
+            with lowering.without_python_rules():  # Its rule in Python draws when eager does not.
                 return as_function(target)(*args, **kwargs)
         return as_function(target)(*args, **kwargs)
 
