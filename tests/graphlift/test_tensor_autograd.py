@@ -178,6 +178,15 @@ def a_second_derivative_through_a_function_that_returns_a_view(jit):
 
 
 @CASES
+def the_caller_assigns_data_to_a_saved_weight(jit):
+    w, x = leaf(3, 3), leaf(3, 3)
+    result = jit(lambda w, x: (x @ w).tanh())(w, x)
+    w.data = w.data * 2
+    result.sum().backward()
+    return w, x
+
+
+@CASES
 def the_caller_uses_one_result(jit):
     first, second = leaf(), leaf()
     jit(lambda a, b: (a * 2, b * 3))(first, second)[0].sum().backward()

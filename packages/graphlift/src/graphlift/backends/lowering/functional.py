@@ -97,10 +97,18 @@ class Functional(fx.Interpreter):
         graph = lowering.graph_being_traced()
         last = next(iter(reversed(graph.nodes)), None)
         result = self._rewritten(node, *self.fetch_args_kwargs_from_env(node))
-        if node in self._joint.regions:
-            for made in itertools.takewhile(lambda each: each is not last, reversed(graph.nodes)):
+        for made in itertools.takewhile(lambda each: each is not last, reversed(graph.nodes)):
+            if node in self._joint.regions:
                 lowering.recompute(made, self._joint.regions[node])
+            elif self._views_an_input_late(node):
+                lowering.keep_in_backward(made)
         return result
+
+    def _views_an_input_late(self, node: fx.Node) -> bool:
+        """Eager has then saved the input itself, and will see data that has been assigned to it since."""
+        if node not in self._joint.backward_nodes or not getattr(node.target, "is_view", False):
+            return False
+        return all(each.op == "placeholder" for each in node.all_input_nodes)
 
     def _rewritten(self, node: fx.Node, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         target: Any = node.target
