@@ -187,6 +187,24 @@ def the_caller_assigns_data_to_a_saved_weight(jit):
 
 
 @CASES
+def a_second_derivative_passes_the_hooks_of_results(jit):
+    w = leaf()
+    hidden, result = jit(lambda w: (hidden := w.tanh(), (hidden * hidden).exp()))(w)
+    hidden.register_hook(lambda grad: grad * 3)
+    result.register_hook(lambda grad: grad * 2)
+    (slope,) = torch.autograd.grad(result.sum(), w, create_graph=True)
+    result.retain_grad()
+    slope.square().sum().backward()
+    return w.grad.round(decimals=2), result.grad.round(decimals=2)
+
+
+@CASES
+def a_hessian_whose_results_are_gone(jit):
+    compiled = jit(lambda w: w.tanh().exp().sum())
+    return [torch.autograd.functional.hessian(compiled, leaf(3), vectorize=each) for each in (False, True)]
+
+
+@CASES
 def the_caller_uses_one_result(jit):
     first, second = leaf(), leaf()
     jit(lambda a, b: (a * 2, b * 3))(first, second)[0].sum().backward()

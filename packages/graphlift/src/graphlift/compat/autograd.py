@@ -182,6 +182,15 @@ def _saves_nothing(node: Any) -> bool:
     return "CopySlices" not in node.name() and all(each is None or each.data is None for each in tensors)
 
 
+def is_alive(node: Any) -> bool:
+    """The Python object of a custom function's node does not keep the node itself."""
+    try:
+        node.next_functions  # noqa: B018
+    except RuntimeError:
+        return False
+    return True
+
+
 def is_in_backward() -> bool:
     return torch._C._current_graph_task_id() != -1
 

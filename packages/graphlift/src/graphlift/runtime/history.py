@@ -10,6 +10,7 @@ import torch
 
 from graphlift.compat import autograd, names
 from graphlift.runtime.replay import Eagerly, Replay
+from graphlift.runtime.stages import Edge
 from graphlift.runtime.wiring import Kernel, StageWiring, Wiring
 
 
@@ -51,12 +52,25 @@ class Differentiator:
         if why := self._obstacle(grads):
             self._note(f"a backward pass ran its part of the forward pass again, because {why}")
             replay: Replay = kept.replay(saved)
-            return replay.gradients(self._eagerly, self._wiring, self._number, grads, why)
+            originals = self._edges(ctx) if torch.is_grad_enabled() else {}
+            return replay.gradients(self._eagerly, self._wiring, self._number, grads, why, originals)
         arguments = [*kept.sizes, *saved[: len(stage.saved)]]
         del saved, kept
         with autograd.only_kernels():
             arguments += map(_laid_out, grads, self._orders)
             return self._run(arguments)
+
+    def _edges(self, ctx: Any) -> dict[int, Edge]:
+        """Those of the ports of `ctx`, and of the earlier stages of the same call."""
+        edges, pending, inputs = {}, [ctx], len(self._eagerly.piece.graph.inputs)
+        while pending:
+            node = pending.pop()
+            stage = node.differentiator.stage
+            edges.update({port.value: (node, number) for number, port in enumerate(stage.ports)})
+            for source, (earlier, _) in zip(stage.sources, node.next_functions, strict=True):
+                if source >= inputs and source not in edges and hasattr(earlier, "differentiator"):
+                    pending.append(earlier)
+        return edges
 
     def _obstacle(self, grads: Sequence[Any]) -> str | None:
         if torch.is_grad_enabled():

@@ -5,10 +5,11 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
+from torch.autograd.graph import GradientEdge
 
 from graphlift.compat import autograd, fakes, names
 from graphlift.ir.export import on_demand
@@ -16,7 +17,7 @@ from graphlift.ir.graph import Input
 from graphlift.ir.memory import Memory
 from graphlift.ir.pieces import Piece
 from graphlift.runtime import generators
-from graphlift.runtime.stages import edge_of, find_stages
+from graphlift.runtime.stages import Edge, edge_of, find_stages
 from graphlift.runtime.wiring import Wiring
 
 
@@ -64,8 +65,15 @@ class Replay:
         self.counts = [*map(names.write_count, watched)]
 
     def gradients(
-        self, eagerly: Eagerly, wiring: Wiring, stage: int, grads: Sequence[Any], why: str
+        self,
+        eagerly: Eagerly,
+        wiring: Wiring,
+        stage: int,
+        grads: Sequence[Any],
+        why: str,
+        originals: Mapping[int, Edge],
     ) -> Sequence[torch.Tensor | None]:
+        """`originals` are the edges that the program's own results have, by the numbers of their values."""
         counts = zip(self.watched, self.counts, strict=True)
         changed = {id(tensor) for tensor, count in counts if names.write_count(tensor) != count}
         if changed and any(id(self.inputs[position]) in changed for position in eagerly.differentiated):
@@ -94,5 +102,18 @@ class Replay:
         for found, wired in zip(stages, wiring.stages, strict=True):
             values.update(zip([port.value for port in wired.ports], found.ports, strict=True))
         results = autograd.outside_this_pass(lambda: stages[stage].propagate(grads))
+        for number, original in originals.items():
+            if len(inputs) <= number < len(inputs) + len(outputs) and (copy := values[number]) is not None:
+                copy[0].register_prehook(functools.partial(_through_hooks, original, copy[1]))
         arrived = dict(zip(stages[stage].sources, results, strict=True))
         return [arrived.get(values[source]) for source in wiring.stages[stage].sources]  # type: ignore[arg-type]
+
+
+def _through_hooks(original: Edge, position: int, grads: Sequence[Any]) -> tuple[Any, ...]:
+    """A higher derivative flows through the copy of a result. The hooks of the result itself must see it."""
+    passed = list(grads)
+    if passed[position] is not None and autograd.is_alive(original[0]):
+        edge = GradientEdge(*original)
+        keeps = torch.is_grad_enabled()
+        (passed[position],) = torch.autograd.grad([edge], [edge], [passed[position]], create_graph=keeps)
+    return tuple(passed)
