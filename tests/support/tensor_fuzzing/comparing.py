@@ -124,6 +124,9 @@ def beyond_rounding(expected, actual, rounded_otherwise):
     control, others, seeds, index = rounded_otherwise(None), [], iter(range(_ROUNDINGS)), -1
     while (index := first_difference(expected, actual, False, index + 1)) is not None:
         plain, compiled = _at(expected, index), _at(actual, index)
+        if plain[:3] == compiled[:3] and plain.aspect == "values":
+            if rounding.is_last_bits(plain.value, compiled.value):
+                continue
         if _strays(expected, control, index) or _errors(actual[index:][:1]) - _errors(expected):
             return index
         while not any(_strays(expected, other, index) for other in others):

@@ -86,6 +86,12 @@ def _written(op, args, result):
     return tree_leaves((args[0] if name.startswith("_foreach") and result is None else result, statistics))
 
 
+def is_last_bits(expected, actual):
+    if expected.dtype not in (torch.float32, torch.float64):
+        return False
+    return torch.allclose(actual, expected, rtol=2 * torch.finfo(expected.dtype).eps, atol=0, equal_nan=True)
+
+
 def explains(expected, actual, others):
     """Whether the tensor `actual` is about as near to `expected` as those of `others` are."""
     expected, actual, *others = (x.double() for x in (expected, actual, *others))
