@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import fx
@@ -20,6 +21,7 @@ from torch._inductor import (
     cpu_vec_isa,
     output_code,
 )
+from torch._inductor.codegen import cpp
 from torch._inductor.cudagraph_utils import BoxedDeviceIndex
 from torch._inductor.decomposition import select_decomp_table
 from torch._inductor.exc import InvalidCxxCompiler
@@ -33,6 +35,7 @@ from graphlift.compat import compilers, lowering
 _HEADER = "torch/csrc/inductor/cpp_prefix.h"
 _CPU_ATTENTION = lowering.aten._scaled_dot_product_flash_attention_for_cpu.default
 _PARSED_ALIKE = re.compile(r"(Optional\[)?(Tensor|float|bool|int)]?")
+_select_tiling = cpp.TilingSelect.select_tiling
 _MOST_FUSED_NORMS = 32
 _FOR_OUR_BUILD = {
     "fx_graph_cache": False,
@@ -51,12 +54,27 @@ def configured(settings: Mapping[str, Any], *, builds_apart: bool) -> Iterator[N
     if settings.get("fallback_random") and not hasattr(post_grad, "_chain_random_ops_for_ordering"):
         ours |= {"reorder_for_locality": False, "reorder_for_peak_memory": False}  # They would reorder draws.
     try:
-        with config.patch({**ours, **settings}):
+        with (
+            config.patch({**ours, **settings}),
+            mock.patch.object(cpp.TilingSelect, "select_tiling", _tiling),
+        ):
             yield
     except Exception as error:
         if not isinstance(getattr(error, "inner_exception", error), InvalidCxxCompiler):
             raise
         raise RuntimeError(compilers.NO_COMPILER) from error
+
+
+def _tiling(self: Any, functions: Any, sizes: Any) -> Any:
+    """A loop that is tiled in two dimensions adds its scattered values at wrong addresses."""
+    factors, dimensions, *rest = _select_tiling(self, functions, sizes)
+    if len(dimensions) > 1:
+        bodies = cpp._get_loop_body(functions)  # type: ignore[no-untyped-call]
+        graphs = [block.graph for body in bodies for block in (body.root_block, *body.subblocks.values())]
+        stores = [node for graph in graphs for node in graph.nodes if node.target == "store"]
+        if any("atomic_add" in (*node.args, *node.kwargs.values()) for node in stores):
+            return [], [], *rest
+    return factors, dimensions, *rest
 
 
 def setting(name: str) -> Any:

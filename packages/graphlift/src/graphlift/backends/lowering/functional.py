@@ -35,6 +35,7 @@ _INDEX_ARGUMENT = {
     **dict.fromkeys(("gather", "scatter", "scatter_add", "scatter_reduce", "take", "put"), "index"),
     **dict.fromkeys(("index_select", "index_add", "index_copy", "index_fill", "index_reduce"), "index"),
 }
+_SOURCE_POSITION = {"index_put": 2, "put": 2, "index_add": 3, "index_copy": 3, "index_reduce": 3}
 _ROUND_THEIR_NUMBER = ("add", "sub", "rsub", "remainder", "fmod")
 """On the CPU these round a number to half precision first, which a generated kernel would not."""
 _COUNTS_FROM_THE_END = ("take", "put", "index_fill")
@@ -123,6 +124,8 @@ class Functional(fx.Interpreter):
             args[1] = _rounded(args[1], node.meta["val"])
         elif self._guards_indexes and node not in self._joint.backward_nodes:
             self._guard_indexes(node, name.removesuffix("_"), args)
+            if (at := _SOURCE_POSITION.get(name.removesuffix("_"))) and node.args[at] in self._from_data:
+                args[at] = _set_apart(args[at])
         return target(*args, **kwargs)
 
     def _draw(self, node: fx.Node, name: str, args: Sequence[Any]) -> torch.Tensor:
@@ -166,6 +169,11 @@ class Functional(fx.Interpreter):
             is_valid = is_valid | (index == ignored)
         self._checks.append(is_valid.all())
         return torch.where(is_valid, index, 0)
+
+
+def _set_apart(source: torch.Tensor) -> torch.Tensor:
+    """Inductor drops a `clone`, and then writes in place over what it has yet to read. This copy it keeps."""
+    return torch.where(source == source, source, source)
 
 
 def _count_draws(module: fx.GraphModule) -> int:

@@ -1,0 +1,51 @@
+"""Inductor drops copies and writes in place. A source that was a copy of its target is still read whole."""
+
+import torch
+
+import graphlift
+
+
+def shuffled(x, order):
+    x[order] = x.clone()
+
+
+def swapped(x, order):
+    x[0], x[1] = x[1].clone(), x[0].clone()
+
+
+def shifted(x, order):
+    x[1:] = x[:-1].clone()
+
+
+WRITES = [
+    shuffled,
+    swapped,
+    shifted,
+    lambda x, order: x.copy_(x.index_add(0, order, x)),
+    lambda x, order: x.index_copy_(1, order, x.t().clone()),
+    lambda x, order: x.index_put_((order,), x[:1].clone(), accumulate=True),
+    lambda x, order: x.scatter_(0, order[:, None].expand(-1, 4), x.clone()),
+    lambda x, order: x.scatter_add_(0, order[:, None].expand(-1, 4), x.clone()),
+    lambda x, order: x.masked_scatter_(x > 0, x.clone()),
+    lambda x, order: x.put_(order, x[0].clone()),
+    lambda x, order: x.copy_(x.flip(0)),
+    lambda x, order: x.copy_(x.roll(1, 1)),
+    lambda x, order: x.copy_(x[order]),
+    lambda x, order: x.add_(x.t().clone()),
+    lambda x, order: x.sub_(x[:1].clone()),
+    lambda x, order: torch._foreach_add_([x], [x.t().clone()]),
+]
+
+
+def test_writes_to_inputs_and_to_results_of_kernels():
+    def write_all(inputs, order):
+        products = [each @ each for each in inputs]
+        for tensors in (inputs, products):
+            for write, tensor in zip(WRITES, tensors, strict=True):
+                write(tensor, order)
+        return inputs, products
+
+    start, order = torch.randn(len(WRITES), 4, 4), torch.tensor([2, 0, 3, 1])
+    compiled = graphlift.compile(write_all, fullgraph=True)
+    found, expected = (run([each.clone() for each in start], order) for run in (compiled, write_all))
+    torch.testing.assert_close(found, expected)
