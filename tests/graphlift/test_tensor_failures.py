@@ -93,6 +93,42 @@ def an_input_that_grows_large(jit):
 
 
 @CASES
+def an_input_that_is_written_later_shares_the_memory(jit):
+    def function(first, second, index):
+        try:
+            first.add_(1)
+            torch.ones(3)[index]
+        except IndexError:
+            first.mul_(2)
+        second.sub_(5)
+
+    compiled, x = jit(function), torch.zeros(4)
+    return [attempt(compiled, x[:2], x[2:], index) for index in (GOOD, BAD)], x
+
+
+@CASES
+def an_input_that_is_read_shares_the_memory_that_is_overwritten(jit):
+    def function(target, source, index):
+        try:
+            target.copy_(source + 1)
+            return torch.ones(3)[index]
+        except IndexError:
+            return None
+
+    compiled, x = jit(function), torch.zeros(SMALL + 2)
+    return [attempt(compiled, x[1:], x[:-1], index) for index in (GOOD, BAD)], x[:4]
+
+
+@CASES
+def an_assignment_that_nobody_reads_fails(jit):
+    def function(x, index):
+        (x * 2)[index] = 1
+
+    compiled = jit(function)
+    return [attempt(compiled, whole(3), index) for index in (GOOD, BAD)]
+
+
+@CASES
 def inference_mode_ends_with_the_failure(jit):
     def function(x, index):
         with torch.inference_mode():

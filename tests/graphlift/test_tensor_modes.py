@@ -267,6 +267,16 @@ def test_dropout_of_all_draws_nothing_with_symbolic_sizes():
     assert torch.equal(torch.get_rng_state(), before)
 
 
+def test_a_random_fill_with_a_stride_that_is_a_product_of_three():
+    def fill(x):
+        torch.manual_seed(0)
+        x[..., ::2].uniform_()
+        return x
+
+    compiled = graphlift.compile(fill, backend="aot_eager", dynamic=True)
+    assert torch.equal(*(run(torch.zeros(4, 6, 3).transpose(0, 2)) for run in (compiled, fill)))
+
+
 def test_the_current_cuda_device_is_guarded(monkeypatch):
     current = [0]
     monkeypatch.setattr(names, "HAS_CUDA", True)

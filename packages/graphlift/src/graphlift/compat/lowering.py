@@ -1,6 +1,8 @@
 """The parts of AOTAutograd that lowering is made of. Importing this module imports them."""
 
 import contextlib
+import math
+import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -42,6 +44,13 @@ def trace(
 ) -> fx.GraphModule:
     with mode:
         module: fx.GraphModule = proxy_tensor.make_fx(lambda *args: function(*args), decompositions)(*inputs)
+    for node in module.graph.find_nodes(op="call_function", target=operator.mul):
+        while len(node.args) > 2:  # Torch rebuilds a product of sizes so, and its code would use only two.
+            with module.graph.inserting_before(node):
+                pair = module.graph.call_function(operator.mul, node.args[:2])
+            pair.meta["val"] = math.prod(fx.node.map_arg(pair.args, lambda each: each.meta["val"]))
+            node.args = (pair, *node.args[2:])
+            module.recompile()
     return module
 
 

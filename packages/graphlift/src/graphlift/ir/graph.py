@@ -153,5 +153,13 @@ def keep_unused(nodes: Sequence[Node], outputs: Sequence[Node]) -> list[Node]:
             kept.append(node)
         elif node not in live and not (node.target is operator.setitem or node.must_run):
             continue
+        elif node.must_run and node.target is operator.setitem and not _is_seen(node.args[0], live):
+            kept.append(node.args[0])
         map_nodes((node.args, node.kwargs), live.add)
     return kept[::-1]
+
+
+def _is_seen(tensor: Node, live: set[Node]) -> bool:
+    while tensor not in live and tensor.alias is not None:
+        tensor = tensor.alias
+    return tensor in live or type(tensor) is Input

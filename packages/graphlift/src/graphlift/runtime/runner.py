@@ -138,16 +138,25 @@ class Runner:
         is_expected = any(node.effects.is_fallible for node in self.job.graph.nodes)
         if (self._acts_outside or self._is_blind) and not is_expected:
             return False
+        if saved is not None and self._has_written(inputs, saved, is_expected=is_expected):
+            return False
         if saved is not None and not self._restore(inputs, saved):
             return False
         for position in self.job.recovery.given_grad:
             inputs[position].requires_grad_(False)
         return True
 
+    def _has_written(self, inputs: Sequence[Any], saved: _Saved, *, is_expected: bool) -> bool:
+        """To a watched input. Its count of writes says nothing if an earlier write was to the same storage."""
+        recovery = self.job.recovery
+        earlier = {inputs[at].untyped_storage() for at in (*recovery.copied, *recovery.rewritten)}
+        return any(
+            names.write_count(tensor) != count and not (is_expected and tensor.untyped_storage() in earlier)
+            for tensor, count in zip(self._watched(inputs), saved.counts, strict=True)
+        )
+
     def _restore(self, inputs: Sequence[Any], saved: _Saved) -> bool:
         rewritten = self.job.recovery.rewritten
-        if saved.counts != [*map(names.write_count, self._watched(inputs))]:
-            return False
         if rewritten and Overlap(self.job, rewritten)(inputs):
             return False
         for group, copies in zip(self._copied, saved.copies, strict=True):

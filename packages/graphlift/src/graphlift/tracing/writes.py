@@ -117,5 +117,7 @@ class Writes:
             tuple([at for at, each in enumerate(origins if sources else ()) if each in sources])
             for sources in (self.generators, self.given_grad)
         )
+        # A second run would read what the first wrote, through the other input.
+        needs_apart = self.need_apart or (self._must_recover and bool(rewritten))
         can_recover = self._is_recoverable
-        return Recovery(copied, rewritten, watched, devices, can_recover, self.need_apart, drawn, given_grad)
+        return Recovery(copied, rewritten, watched, devices, can_recover, needs_apart, drawn, given_grad)
