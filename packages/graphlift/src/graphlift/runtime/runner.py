@@ -147,7 +147,7 @@ class Runner:
         return True
 
     def _has_written(self, inputs: Sequence[Any], saved: _Saved, *, is_expected: bool) -> bool:
-        """To a watched input. Its count of writes says nothing if an earlier write was to the same storage."""
+        """To a watched input, whose count of writes says nothing if an earlier one was to its storage."""
         recovery = self.job.recovery
         earlier = {inputs[at].untyped_storage() for at in (*recovery.copied, *recovery.rewritten)}
         return any(
