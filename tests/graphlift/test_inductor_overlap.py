@@ -49,3 +49,20 @@ def test_writes_to_inputs_and_to_results_of_kernels():
     compiled = graphlift.compile(write_all, fullgraph=True)
     found, expected = (run([each.clone() for each in start], order) for run in (compiled, write_all))
     torch.testing.assert_close(found, expected)
+
+
+def test_what_an_input_held_between_two_writes_is_returned_and_saved():
+    def write_twice(weight, sliced, indexed, order):
+        sliced[:, ::2] = 1.5
+        indexed[order] = 2.5
+        results = weight / (sliced + 3), indexed.clone().t()
+        sliced.add_(2)
+        indexed.mul_(3)
+        return results
+
+    def observe(run):
+        weight, tensors = torch.ones(4, requires_grad=True), [torch.ones(4, 4), torch.ones(4, 4)]
+        results = run(weight, *tensors, torch.tensor([2, 0]))
+        return results, tensors, torch.autograd.grad(results[0].sum(), weight)
+
+    torch.testing.assert_close(observe(graphlift.compile(write_twice)), observe(write_twice))
