@@ -9,7 +9,7 @@ from torch import fx
 from graphlift.compat import lowering
 
 _aten = lowering.aten
-_COPIED_OPERAND = {"clone": 0, "convert_element_type": 0, "repeat": 0, "constant_pad_nd": 0, "copy": 1}
+_COPIED_OPERAND = {"clone": 0, "repeat": 0, "constant_pad_nd": 0, "copy": 1}
 """Inductor drops these where they change nothing."""
 
 
