@@ -157,6 +157,20 @@ def test_typed_namedtuples():
     return Pair(1)._asdict(), Pair.__qualname__
 
 
+@scenario(breaks=None)
+def test_caches_count_as_in_cpython_when_new_recursive_nested_or_empty(wrap):
+    fibonacci = functools.cache(lambda n: n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2))
+    inner, empty = functools.cache(lambda n: n + 1), functools.lru_cache(0)(lambda n: n * 3)
+    outer = functools.cache(lambda n: inner(n) * 2)
+
+    @wrap
+    def call():
+        new = functools.lru_cache(4)(lambda n: -n)
+        return fibonacci(80), outer(1), empty(2), new(3), tuple(new.cache_info())
+
+    return call(), call(), [tuple(each.cache_info()) for each in (fibonacci, inner, outer, empty)]
+
+
 @scenario()
 def test_a_cache_of_the_users_really_runs(wrap):
     double = functools.cache(lambda number: 2 * number)

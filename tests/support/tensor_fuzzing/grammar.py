@@ -52,7 +52,7 @@ VIEWS = table("""
     $x.detach();; $x.data;; $x.unsqueeze(-1);; $x.expand(2, *$x.shape);; $x.expand_as($x2);; $x.diagonal()
     $x.view_as($x);; $x.chunk(2, $dim)[-1];; $x.split(1, $dim)[0];; $x.unbind($dim)[-1]
     $x.narrow($dim, 0, 1);; $x.unfold(-1, 2, 1);; $x.as_strided((2,), (1,), 0)
-    $x.as_strided(($x.numel() + 1,), (1,));; $x.to($x.dtype);; $x.mT.reshape($x.shape)
+    $x.as_strided(($x.numel() + min($x.ndim, 1),), (1,));; $x.to($x.dtype);; $x.mT.reshape($x.shape)
 """)
 DRAWS = table("""
     torch.rand_like($x);; $x * torch.randn_like($x);; $x + torch.rand($x.shape);; torch.randint(5, $x.shape)

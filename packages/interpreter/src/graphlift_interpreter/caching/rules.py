@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 from graphlift_effects import CannotEmit, Emitter
@@ -15,7 +17,7 @@ from graphlift_interpreter.rulebook import RULES
 from graphlift_interpreter.tracing.polyfills import call_with
 from graphlift_interpreter.tracing.tracer import FrameTracer
 from graphlift_sources import Constant as Root
-from graphlift_variables import PYTHON, Call, Constant, Instance, Outcome, Unsupported, Variable
+from graphlift_variables import PYTHON, Constant, Instance, Outcome, Unsupported, Variable
 from graphlift_variables.extend import (
     FIRST_USE,
     NONE,
@@ -32,6 +34,8 @@ from graphlift_variables.extend import (
 )
 
 _KNOWN_CACHES = PYTHON.rule_for(CACHED.__call__)
+_ENTERED: ContextVar[tuple[object, ...]] = ContextVar("caches", default=())
+"""The caches whose functions are being traced."""
 
 
 @RULES.call(CACHED.__get__)
@@ -46,21 +50,38 @@ def _call(tracer: FrameTracer, cached: Instance, /, *args: Variable, **kwargs: V
     wrapped = cached.namespace().get("__wrapped__") if cached.source is not None else None
     if cached.source is None or wrapped is None or not tables.can_look():
         return None
-    if (outcome := deferred_whole(tracer, cached, wrapped, args, kwargs)) is not None:
-        return outcome
-    if cached.real.cache_parameters()["maxsize"] == 0:
-        tracer.pin(cached.source, cached.real)
-        return Call(wrapped, args, kwargs)
+    # The parameters are missing while this very trace sets the cache up.
+    if "cache_parameters" not in vars(cached.real) or cached.real.cache_parameters()["maxsize"] == 0:
+        return None
+    if cached.real in _ENTERED.get():  # Without its cache, a recursion can take any time.
+        raise Unsupported(UNMODELLED, "a cached function calls itself")
+    with _inside(cached):
+        if (outcome := deferred_whole(tracer, cached, wrapped, args, kwargs)) is not None:
+            return outcome
     shapes = [*map(Shape, (*args, *kwargs.values()))]
     parts = [part for shape in shapes for part in shape.walk()]
     for part in parts:
         _require_key(tracer, part)
     if _is_traced(tracer, cached, shapes, list(kwargs), varies=any(type(x.value) is Number for x in parts)):
-        result = tracer.call_sealed(tracer.wrap(call_with), wrapped, new_dict(tracer, kwargs), *args)
+        count = len(tracer.preconditions)
+        with _inside(cached):
+            result = tracer.call_sealed(tracer.wrap(call_with), wrapped, new_dict(tracer, kwargs), *args)
+        # The real call asks other caches itself, if it has to.
+        inner = tracer.preconditions[count:]
+        tracer.preconditions[count:] = [each for each in inner if type(each) not in (_Use, _Agreement)]
         tracer.preconditions.append(_Agreement(tracer, cached, shapes, list(kwargs), Shape(result)))
         return result
     tracer.pin(cached.source, cached.real)
     return _kept_result(tracer, cached, [_real(tracer, shape, is_fixed=True) for shape in shapes], kwargs)
+
+
+@contextlib.contextmanager
+def _inside(cached: Instance) -> Iterator[None]:
+    token = _ENTERED.set((*_ENTERED.get(), cached.real))
+    try:
+        yield
+    finally:
+        _ENTERED.reset(token)
 
 
 def _require_key(tracer: FrameTracer, part: Shape) -> None:
@@ -102,7 +123,8 @@ class _Trial:
         try:
             keywords = new_dict(trial, {name: trial.wrap(each) for name, each in question.kwargs.items()})
             function, args = trial.wrap(cached.real.__wrapped__), map(trial.wrap, question.args)
-            result = trial.call_sealed(trial.wrap(call_with), function, keywords, *args)
+            with _inside(cached):
+                result = trial.call_sealed(trial.wrap(call_with), function, keywords, *args)
             pairs = [(reader, tracer.known.get(key)) for key, reader in trial.known.items()]
             is_stale = any(w is not None and tracer.is_written(w) and r.notices(w) for r, w in pairs)
             self.context = None if is_stale else tracer.running_early(trial)
