@@ -69,7 +69,7 @@ def _tiling(self: Any, functions: Any, sizes: Any) -> Any:
     """A loop that is tiled in two dimensions adds its scattered values at wrong addresses."""
     factors, dimensions, *rest = _select_tiling(self, functions, sizes)
     if len(dimensions) > 1:
-        bodies = cpp_utils._get_loop_body(functions)  # type: ignore[no-untyped-call]
+        bodies = cpp_utils._get_loop_body(functions)
         graphs = [block.graph for body in bodies for block in (body.root_block, *body.subblocks.values())]
         stores = [node for graph in graphs for node in graph.nodes if node.target == "store"]
         if any("atomic_add" in (*node.args, *node.kwargs.values()) for node in stores):
