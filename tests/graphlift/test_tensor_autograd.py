@@ -180,7 +180,7 @@ def a_second_derivative_through_a_function_that_returns_a_view(jit):
 @CASES
 def the_caller_assigns_data_to_a_saved_weight(jit):
     w, x = leaf(3, 3), leaf(3, 3)
-    result = jit(lambda w, x: (x @ w).tanh())(w, x)
+    result = jit(lambda w, x: (x @ w).square())(w, x)
     w.data = w.data * 2
     result.sum().backward()
     return w, x
@@ -353,6 +353,36 @@ def a_parametrisation(jit):
     before = compiled(x := whole())
     nn.utils.parametrize.register_parametrization(layer, "weight", nn.ReLU())
     return before, compiled(x)
+
+
+def then_data_is_written(function, position):
+    """To one of the arguments and results, between the passes. Autograd cannot see that."""
+
+    def scenario(jit):
+        w, x = leaf(3, 3), leaf(3, 3)
+        result = jit(function)(w, given := x * 1)
+        (w, given, result)[position].data.mul_(-2)
+        result.backward(whole(3, 3))
+        return w.grad, x.grad
+
+    return scenario
+
+
+SAVING = {
+    "product_of_products": lambda w, x: (w * x) * (x + w) * w,
+    "square_of_a_sum": lambda w, x: (w * x + 1).square() * x,
+    "transposed": lambda w, x: (x * w.t()).square() + x @ w.t(),
+    "split": lambda w, x: (x * w.split(1)[1]).square(),
+    "mask_of_a_result": lambda w, x: (w * x).relu(),
+    "result": lambda w, x: (w + x - (w + x).detach()).exp(),
+    "saved_and_copied": lambda w, x: x.clone() * w + x * x,
+    "written_first": lambda w, x: (x.add_(1) * w).square(),
+}
+CASES |= {
+    f"data_of_{what}_is_written_after_{name}": then_data_is_written(function, position)
+    for name, function in SAVING.items()
+    for position, what in enumerate(("a_weight", "an_input", "the_result"))
+}
 
 
 @table(CASES, only_eager=["hooks_on_saved_tensors"])

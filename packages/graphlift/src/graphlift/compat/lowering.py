@@ -102,10 +102,6 @@ def argument_names(target: Any) -> list[str]:
     return [each.name for each in target._schema.arguments]
 
 
-def keep_in_backward(node: fx.Node) -> None:
-    node.meta["partitioner_tag"] = "must_be_in_backward"
-
-
 def recompute(node: fx.Node, region: int) -> None:
     """Ask that the backward pass make this value again, unless it was drawn or another region needs it."""
     draws = (

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -124,17 +125,19 @@ class _Attacher:
         self._differentiator, stage = differentiator, differentiator.stage
         ports = [port.value for port in stage.ports]
         witnesses = [at for at in stage.witnesses if exposed[at] and not values[at].is_inference()]
-        unwatched = {
-            values[at].untyped_storage()
-            for at, is_exposed in enumerate(exposed)
-            if is_exposed and at not in witnesses and isinstance(values[at], torch.Tensor)
-        } - {values[at].untyped_storage() for at in witnesses}
-        self._places = [*stage.saved, *(at for at in witnesses if at not in stage.saved)]
+        in_reach = {
+            value.untyped_storage()
+            for value in itertools.compress(values, exposed)
+            if isinstance(value, torch.Tensor)
+        }
+        late = {stage.saved[place] for place in stage.late}
+        self._places = [*stage.saved, *(at for at in witnesses if at not in late)]
         # Eager would have saved something else, so the program may change this before the backward pass.
         self._copied = [
             place
             for place, at in enumerate(stage.saved)
-            if values[at].untyped_storage() in unwatched or values[at].is_inference()
+            if (place not in stage.late and values[at].untyped_storage() in in_reach)
+            or values[at].is_inference()
         ]
         # The output of a later stage will lead back to this one.
         others = set(range(first, len(exposed))) - {*ports, *stage.sources}

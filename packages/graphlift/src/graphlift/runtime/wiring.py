@@ -39,6 +39,8 @@ class StageWiring(NamedTuple):
     saved: tuple[int, ...] = ()
     witnesses: tuple[int, ...] = ()
     """The inputs and outputs that eager would have saved. A change to one is an error, as it is there."""
+    late: tuple[int, ...] = ()
+    """The places in `saved` that eager too reads as they are by then. The others must not change."""
     failure: str | None = None
     """Why it has no kernel, if so."""
     is_spent: bool = False

@@ -101,10 +101,10 @@ def _generate(piece: Piece, lowered: Lowered, settings: Mapping[str, Any], libra
                 with lowered.mode:
                     fake = node.meta["val"]
                     node.meta["val"] = fake.new_empty_strided(fake.shape, strides[value - len(graph.inputs)])
-        kept = [
-            at
-            for at, value in enumerate(stage.saved, len(stage.sizes))
-            if value in weights or value >= len(graph.inputs)
+        kept = [  # Any other may be copied to a new address in each call.
+            len(stage.sizes) + place
+            for place, value in enumerate(stage.saved)
+            if (value in weights and place in stage.late) or value >= len(graph.inputs) + len(graph.outputs)
         ]
         backwards.append(
             generate(module, "backward", len(stage.sources), kept if is_recorded else ()) if module else None

@@ -11,6 +11,7 @@ from torch import fx
 
 from graphlift.backends.lowering.interpreting import with_strides
 from graphlift.backends.lowering.joint import Joint
+from graphlift.backends.lowering.late_reads import READS
 from graphlift.compat import fakes, lowering
 from graphlift.runtime import draws
 
@@ -101,15 +102,9 @@ class Functional(fx.Interpreter):
         for made in itertools.takewhile(lambda each: each is not last, reversed(graph.nodes)):
             if node in self._joint.regions:
                 lowering.recompute(made, self._joint.regions[node])
-            elif self._views_an_input_late(node):
-                lowering.keep_in_backward(made)
+            elif node in self._joint.backward_nodes:
+                made.meta[READS] = self._joint.values_read_by([node])
         return result
-
-    def _views_an_input_late(self, node: fx.Node) -> bool:
-        """Eager has then saved the input itself, and will see data that has been assigned to it since."""
-        if node not in self._joint.backward_nodes or not getattr(node.target, "is_view", False):
-            return False
-        return all(each.op == "placeholder" for each in node.all_input_nodes)
 
     def _rewritten(self, node: fx.Node, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         target: Any = node.target

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import torch
 from torch import fx
 
+from graphlift.backends.lowering.late_reads import READS, lies_as, separate_late_reads
 from graphlift.compat import fakes, lowering
 
 
@@ -16,22 +17,35 @@ class Backward(NamedTuple):
     sizes: list[int]
     saved: list[int]
     """What it takes before its tangents, as numbers of values: inputs, then results of the forward half."""
+    late: list[bool]
+    """Whether it reads each of `saved` as eager does, and not to make again what the forward pass made."""
 
 
 class Halves:
     """The joint graph gives `outputs` values, the contents of `written`, the checks, the gradients."""
 
     def __init__(
-        self, joint: fx.GraphModule, inputs: int, outputs: int, written: Sequence[int], checks: int
+        self,
+        joint: fx.GraphModule,
+        inputs: int,
+        outputs: int,
+        written: Sequence[int],
+        checks: int,
+        saved: Collection[int],
     ) -> None:
+        """`saved` are the numbers of the inputs and outputs that eager saves."""
         placeholders = joint.graph.find_nodes(op="placeholder")
         for position, node in enumerate(placeholders):  # The partitioner goes by these names.
             node.target = node.name = f"primals_{position}" if position < inputs else f"tangents_{position}"
         self._tangents = [node.name for node in placeholders[inputs:]]
         self._values: dict[str, int] = {}
+        self._late: dict[str, int] = {}
         self._backward: fx.GraphModule | None = None
         self.forward, count = joint, outputs + len(written) + checks
         if len(_results(joint)) > count:
+            values = _values(joint, inputs, outputs, written, saved)
+            late = separate_late_reads(joint.graph, values, _late_nodes(joint, inputs, count), saved)
+            self._late = {node.name: number for number, node in late.items()}
             self.forward, self._backward = lowering.partition(joint, count)
         else:
             for node in placeholders[inputs:]:
@@ -82,7 +96,8 @@ class Halves:
         results = _results(self._backward)
         grads, whole.output_node().args = results[: sum(has_gradient)], (tuple(results[sum(has_gradient) :]),)
         needed = _ancestors(grads)
-        taken = [node for node in whole.find_nodes(op="placeholder") if node.name in self._values]
+        values = self._values | self._late
+        taken = [node for node in whole.find_nodes(op="placeholder") if node.name in values]
         sizes = [node for node in taken if not isinstance(node.meta["val"], torch.Tensor)]
         saved = [node for node in taken if node not in sizes and node in needed]
         given = {node.name: node for node in whole.find_nodes(op="placeholder")}
@@ -94,8 +109,31 @@ class Halves:
                 made[node] = graph.node_copy(node, made.__getitem__)
         remaining = iter(grads)
         graph.output(tuple(made[next(remaining)] if has_one else None for has_one in has_gradient))
-        numbers = ([self._values[node.name] for node in nodes] for nodes in (sizes, saved))
-        return Backward(fx.GraphModule(self._backward, graph), *numbers)
+        return Backward(
+            fx.GraphModule(self._backward, graph),
+            [values[node.name] for node in sizes],
+            [values[node.name] for node in saved],
+            [node.name in self._late for node in saved],
+        )
+
+
+def _values(
+    joint: fx.GraphModule, inputs: int, outputs: int, written: Sequence[int], wanted: Collection[int]
+) -> dict[int, fx.Node]:
+    """What the `wanted` inputs and outputs hold once the forward pass has ended."""
+    results = _results(joint)
+    actual = [*joint.graph.find_nodes(op="placeholder")[:inputs], *results[:outputs]]
+    held = dict(enumerate(actual)) | dict(zip(written, results[outputs:], strict=False))
+    return {number: held[number] for number in sorted(wanted) if lies_as(held[number], actual[number])}
+
+
+def _late_nodes(joint: fx.GraphModule, inputs: int, results: int) -> set[fx.Node]:
+    """Those of the backward pass. One that a kernel compiler has put in is known by its gradient."""
+    late = set(joint.graph.find_nodes(op="placeholder")[inputs:])
+    for node in joint.graph.nodes:
+        if node.op == "call_function" and (READS in node.meta or not late.isdisjoint(node.all_input_nodes)):
+            late.add(node)
+    return late - _ancestors(_results(joint)[:results])
 
 
 def _results(module: fx.GraphModule) -> list[fx.Node]:

@@ -82,9 +82,13 @@ def _from_numbers(data: Any, meta: Meta) -> torch.Tensor:
     return torch.scalar_tensor(data, dtype=meta.dtype, device=meta.device)
 
 
+def has_strides(tensor: torch.Tensor, strides: Sequence[Any]) -> bool:
+    pairs = zip(tensor.shape, tensor.stride(), strides, strict=True)
+    return all(symbols.hint_of(size) <= 1 or symbols.hint_of(a) == symbols.hint_of(b) for size, a, b in pairs)
+
+
 def with_strides(tensor: torch.Tensor, strides: Sequence[Any]) -> torch.Tensor:
     """Shape rules and rewrites may give other strides than the kernel, and aliases follow them."""
-    pairs = zip(tensor.shape, tensor.stride(), strides, strict=True)
-    if all(symbols.hint_of(size) <= 1 or symbols.hint_of(a) == symbols.hint_of(b) for size, a, b in pairs):
+    if has_strides(tensor, strides):
         return tensor
     return torch.empty_strided(tensor.shape, strides, dtype=tensor.dtype, device=tensor.device).copy_(tensor)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -23,7 +23,7 @@ class TracedStage(NamedTuple):
     sources: list[Edge]
     has_gradient: list[bool]
     reads: set[int]
-    """The storages of the forward pass that it reads, which are those that eager saves."""
+    """The numbers of the inputs and outputs that it reads, which are those that eager saves."""
     is_reusable: bool
     failure: str | None = None
 
@@ -43,6 +43,8 @@ class Joint:
         self.stages: list[TracedStage] = []
         self.regions = self._interpreter.regions
         self._tangents: list[fx.Node] = []
+        self._numbers: dict[int, list[int]] = {}
+        """Those of the inputs and outputs, by their storage."""
         self.backward_nodes: set[fx.Node] = set()
         self.module = lowering.trace(mode, self._run, inputs)
         graph = self.module.graph
@@ -58,6 +60,11 @@ class Joint:
     def tangents(self) -> list[torch.Tensor]:
         return [tangent for stage in self.stages if not stage.failure for _, tangent, _ in stage.ports]
 
+    def values_read_by(self, nodes: Iterable[fx.Node]) -> set[int]:
+        """The numbers of the inputs and outputs whose memory they are given."""
+        given = lowering.tensors_in([each.meta.get("val") for node in nodes for each in node.all_input_nodes])
+        return {number for each in given for number in self._numbers.get(fakes.storage_id(each), ())}
+
     def _run(self, *inputs: Any) -> list[Any]:
         graph, gradients = lowering.graph_being_traced(), self._piece.gradients
         self.edges = [*map(edge_of, inputs)]
@@ -65,14 +72,17 @@ class Joint:
         self.edges += [
             edge_of(each) if wanted else None for each, wanted in zip(self.outputs, gradients, strict=True)
         ]
+        for number, value in enumerate([*inputs, *self.outputs]):
+            if isinstance(value, torch.Tensor):
+                self._numbers.setdefault(fakes.storage_id(value), []).append(number)
         forward, results = set(graph.nodes), list(self.outputs)
         with torch.no_grad():
             for stage in find_stages(self.edges[: len(inputs)], self.edges[len(inputs) :], gradients):
-                results += self._differentiate(stage, graph, forward)
+                results += self._differentiate(stage, graph)
         self.backward_nodes = set(graph.nodes) - forward
         return results
 
-    def _differentiate(self, stage: Stage, graph: fx.Graph, forward: set[fx.Node]) -> list[torch.Tensor]:
+    def _differentiate(self, stage: Stage, graph: fx.Graph) -> list[torch.Tensor]:
         before, is_reusable = set(graph.nodes), autograd.can_run_again(stage.nodes)
         ports = [(edge, *self._tangent(edge)) for edge in stage.ports]
         try:
@@ -92,8 +102,7 @@ class Joint:
             for node in graph.nodes
             if node not in before and type(node.meta.get("val")) is not torch.SymInt
         ]
-        read = [each.meta.get("val") for node in added for each in node.all_input_nodes if each in forward]
-        reads = set(map(fakes.storage_id, lowering.tensors_in(read)))
+        reads = self.values_read_by(added)
         self.stages.append(
             TracedStage(ports, list(stage.sources), [each is not None for each in grads], reads, is_reusable)
         )

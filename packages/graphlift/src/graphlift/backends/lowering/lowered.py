@@ -74,7 +74,10 @@ class Lowered:
         counted = tuple(at for at, count in enumerate(counts) if _write_count(inputs[at]) != count)
         functional = Functional(joint, self.mode, rewrites.decompositions, keeps_draws=rewrites.keeps_draws)
         module = rewrites.optimise(functional.result)
-        halves = Halves(module, len(inputs), len(joint.outputs), functional.written, functional.has_check)
+        saved = {number for stage in joint.stages for number in stage.reads}
+        halves = Halves(
+            module, len(inputs), len(joint.outputs), functional.written, functional.has_check, saved
+        )
         self.forward = halves.forward
         stages = self._wire_stages(joint, halves)
         overwritten = tuple(halves.overwritten) if any(not stage.is_spent for stage in stages) else ()
@@ -82,10 +85,7 @@ class Lowered:
 
     def _wire_stages(self, joint: Joint, halves: Halves) -> tuple[StageWiring, ...]:
         numbers = {edge: number for number, edge in enumerate(joint.edges) if edge}
-        tensors = [*joint.inputs, *joint.outputs]
-        storages = {
-            at: fakes.storage_id(each) for at, each in enumerate(tensors) if isinstance(each, torch.Tensor)
-        }
+        checkpointed = joint.values_read_by(joint.regions)  # Eager too computes from these again.
         wired = []
         for stage in joint.stages:
             for edge, tangent, _ in stage.ports:
@@ -105,10 +105,19 @@ class Lowered:
                     wiring._replace(failure=stage.failure or "it gives no gradient", is_spent=stage.is_spent)
                 )
                 continue
-            module, numbers_taken, saved = halves.backward(len(ports), stage.has_gradient)
-            witnesses = tuple(at for at, storage in storages.items() if storage in stage.reads)
-            self.backwards.append(module)
-            wired.append(wiring._replace(sizes=tuple(numbers_taken), saved=tuple(saved), witnesses=witnesses))
+            half = halves.backward(len(ports), stage.has_gradient)
+            self.backwards.append(half.module)
+            late = tuple(
+                place
+                for place, number in enumerate(half.saved)
+                if number in stage.reads and (half.late[place] or number in checkpointed)
+            )
+            witnesses = tuple(sorted(stage.reads))
+            wired.append(
+                wiring._replace(
+                    sizes=tuple(half.sizes), saved=tuple(half.saved), witnesses=witnesses, late=late
+                )
+            )
         return tuple(wired)
 
 
