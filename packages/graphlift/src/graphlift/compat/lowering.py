@@ -89,6 +89,13 @@ def is_seeded(target: Any) -> bool:
     return isinstance(target, torch._ops.OpOverload) and torch.Tag.nondeterministic_seeded in target.tags
 
 
+def is_view(node: fx.Node) -> bool:
+    """Of its first argument. That may give several."""
+    if node.target is operator.getitem:
+        return isinstance(node.args[0], fx.Node) and is_view(node.args[0])
+    return bool(getattr(node.target, "is_view", False))
+
+
 def operator_name(target: Any) -> str:
     """Such as "index_add_", or empty for anything but an operator of ATen."""
     return (

@@ -39,6 +39,7 @@ _INDEX_ARGUMENT = {
 _SOURCE_POSITION = {"index_put": 2, "put": 2, "index_add": 3, "index_copy": 3, "index_reduce": 3}
 _ROUND_THEIR_NUMBER = ("add", "sub", "rsub", "remainder", "fmod")
 """On the CPU these round a number to half precision first, which a generated kernel would not."""
+_NEED_STRIDES = ("view", "_unsafe_view", "view_as_complex", "as_strided")
 _COUNTS_FROM_THE_END = ("take", "put", "index_fill")
 
 draws.register_fake()
@@ -60,6 +61,7 @@ class Functional(fx.Interpreter):
         self._joint, self._keeps_draws, self._guards_indexes = joint, keeps_draws, decompositions is not None
         self._serials, self._checks = itertools.count(), list[torch.Tensor]()
         self._from_data: set[fx.Node] = set()
+        self._reshaped = _reshaped_in(joint.module.graph)
         self.written: list[int] = []
         self.has_check = False
         inputs = [each.detach() if isinstance(each, torch.Tensor) else each for each in joint.inputs]
@@ -99,6 +101,8 @@ class Functional(fx.Interpreter):
         graph = lowering.graph_being_traced()
         last = next(iter(reversed(graph.nodes)), None)
         result = self._rewritten(node, *self.fetch_args_kwargs_from_env(node))
+        if node in self._reshaped and isinstance(result, torch.Tensor):
+            result = with_strides(result, node.meta["val"].stride())
         for made in itertools.takewhile(lambda each: each is not last, reversed(graph.nodes)):
             if node in self._joint.regions:
                 lowering.recompute(made, self._joint.regions[node])
@@ -164,6 +168,18 @@ class Functional(fx.Interpreter):
             is_valid = is_valid | (index == ignored)
         self._checks.append(is_valid.all())
         return torch.where(is_valid, index, 0)
+
+
+def _reshaped_in(graph: fx.Graph) -> set[fx.Node]:
+    """The new tensors whose strides a later view depends on. A decomposition may give them others."""
+    found = set()
+    for node in graph.nodes:
+        if lowering.operator_name(node.target) in _NEED_STRIDES:
+            base = node.args[0]
+            while lowering.is_view(base) or lowering.operator_name(base.target).endswith("_"):
+                base = base.args[0]
+            found.add(base)
+    return found
 
 
 def _set_apart(source: torch.Tensor) -> torch.Tensor:

@@ -6,14 +6,13 @@ with what the forward pass made of the old. So those two uses of one tensor must
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Collection, Mapping
 
 import torch
 from torch import fx
 
 from graphlift.backends.lowering.interpreting import has_strides
-from graphlift.compat import symbols
+from graphlift.compat import lowering, symbols
 
 READS = "graphlift_reads"
 """In the `meta` of a node of the backward pass: the numbers of the values whose memory eager reads there."""
@@ -37,7 +36,7 @@ def separate_late_reads(
                     placeholders[number] = graph.placeholder(f"tangents_late_{number}")
                 placeholders[number].meta["val"] = node.meta["val"]
             return placeholders[number]
-        base = node.args[0] if _is_view(node) else None
+        base = node.args[0] if lowering.is_view(node) else None
         if not isinstance(base, fx.Node) or (again := reread(base, wanted)) is None:
             return None
         view = graph.call_function(node.target, (again, *node.args[1:]), dict(node.kwargs))  # type: ignore[arg-type]
@@ -59,9 +58,3 @@ def lies_as(node: fx.Node, actual: fx.Node) -> bool:
     """Whether the views of `node` can be made of the tensor that `actual` is at run time."""
     ours, theirs = node.meta["val"], actual.meta["val"]
     return has_strides(ours, theirs.stride()) and not symbols.hint_of(ours.storage_offset())
-
-
-def _is_view(node: fx.Node) -> bool:
-    if node.target is operator.getitem:
-        return isinstance(node.args[0], fx.Node) and _is_view(node.args[0])
-    return bool(getattr(node.target, "is_view", False))
