@@ -46,7 +46,7 @@ def to_fx(
         op, target = ("call_method", target) if type(target) is str else _function(target)
         made[call] = graph.create_node(op, target, args, kwargs)
         made[call].meta = _Annotations(call.meta)
-    switches.enter(source.modes)
+    switches.enter(source.modes, keeps_casts=source.keeps_casts)
     graph.output(tuple(map(lookup, source.outputs)))
     return fx.GraphModule(root, graph)
 

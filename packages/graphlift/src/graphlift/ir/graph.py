@@ -131,6 +131,8 @@ class Graph:
     """Those that it is called in, and leaves behind."""
     unused: int = 0
     """How many of the outputs, at the end, are there only so that their calls are not dropped."""
+    keeps_casts: bool = False
+    """Whether the `autocast` block of its last call is still open after it."""
 
 
 def is_part(node: Node) -> bool:

@@ -17,6 +17,8 @@ class State(NamedTuple):
     autocast: tuple[tuple[str, torch.dtype], ...]
     """The devices that it is on for."""
     caches_casts: bool = True
+    block: int = 0
+    """Tells apart the outermost `autocast` blocks of a graph that is to use autocast's own cache."""
 
     @contextlib.contextmanager
     def applied(self) -> Iterator[None]:
@@ -32,6 +34,11 @@ class State(NamedTuple):
                     torch.set_autocast_enabled(device, device in dtypes)
                     torch.set_autocast_dtype(device, dtypes.get(device, torch.get_autocast_dtype(device)))
             yield
+
+
+def leave_autocast() -> None:
+    if not torch.autocast_decrement_nesting():
+        torch.clear_autocast_cache()
 
 
 class SavedAutocast:
@@ -62,7 +69,8 @@ class Switches:
         self._regions: dict[Any, Callable[..., Any]] = {}
         """The open ones, outermost first, each with the function that leaves it."""
 
-    def enter(self, wanted: State) -> None:
+    def enter(self, wanted: State, *, keeps_casts: bool = False) -> None:
+        """With `keeps_casts`, the block that is left has not ended in the program."""
         entry, present, call = self._entry, self.present, self._call
         grad: bool | None = present.grad
         if wanted[1:] != present[1:]:
@@ -70,12 +78,16 @@ class Switches:
             while len(self._regions) > keeps_inference:
                 region, leave = self._regions.popitem()
                 call(leave, (region,))
+            if wanted.block != present.block != entry.block:
+                call(torch.autocast_decrement_nesting if keeps_casts else leave_autocast, ())
+            if present.block != wanted.block != entry.block:
+                call(torch.autocast_increment_nesting, ())
             if wanted.inference != entry.inference and not keeps_inference:
                 self._regions[call(names.enter_inference_mode, (wanted.inference,))] = (
                     names.exit_inference_mode
                 )
             before, after = dict(entry.autocast), dict(wanted.autocast)
-            for device in sorted(before.keys() | after.keys()) if wanted[2:] != entry[2:] else ():
+            for device in sorted(before.keys() | after.keys()) if wanted[2:4] != entry[2:4] else ():
                 settings = device, after.get(device, before.get(device)), device in after, wanted.caches_casts
                 self._regions[call(names.enter_autocast, settings)] = names.exit_autocast
             if wanted.inference != present.inference:

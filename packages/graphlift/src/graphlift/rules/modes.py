@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -9,6 +10,7 @@ import torch
 from graphlift.compat import names
 from graphlift.rules.dispatching import overridable
 from graphlift.rules.rulebook import RULES
+from graphlift.tracing.modes import Modes
 from graphlift.tracing.overrides import Overridden
 from graphlift.tracing.recorder import TorchTracer
 from graphlift_effects import Emitter
@@ -84,29 +86,19 @@ def _any_autocast(tracer: TorchTracer) -> Variable:
     return boolean(tracer.recorder.modes.state.autocast)
 
 
-def leave_autocast() -> None:
-    if not torch.autocast_decrement_nesting():
-        torch.clear_autocast_cache()
-
-
-def _nesting(counter: Any, replay: Any, change: int, caller: Any) -> None:
+def _nesting(counter: Any, switch: Callable[[Modes], None], caller: Any) -> None:
     """The depth of nesting is not known, so these are traced only where `torch.autocast` calls them."""
 
     @RULES.call(counter)
     def rule(tracer: TorchTracer) -> Variable | None:
         if tracer.frame.program.code is not caller:
             return None
-        modes = tracer.recorder.modes
-        modes.open_contexts += change
-        modes.must_replay |= modes.open_contexts < 0
-        modes.log(replay)
+        switch(tracer.recorder.modes)
         return Constant(1)
 
 
-_nesting(
-    torch.autocast_increment_nesting, torch.autocast_increment_nesting, 1, torch.autocast.__enter__.__code__
-)
-_nesting(torch.autocast_decrement_nesting, leave_autocast, -1, _AUTOCAST_EXIT)
+_nesting(torch.autocast_increment_nesting, Modes.enter_autocast, torch.autocast.__enter__.__code__)
+_nesting(torch.autocast_decrement_nesting, Modes.leave_autocast, _AUTOCAST_EXIT)
 
 
 class _InferenceContext(Instance):

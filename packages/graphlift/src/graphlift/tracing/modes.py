@@ -13,8 +13,9 @@ from typing import Any
 import torch
 
 from graphlift.compat import autograd, facts, kernel_flags, names
-from graphlift.ir.modes import State
+from graphlift.ir.modes import State, leave_autocast
 from graphlift.tracing.breaks import FOREIGN_MODE, NESTED_GRAPH
+from graphlift.tracing.casts import Casts
 from graphlift_effects import Emitter, Write
 from graphlift_guards import Equals, Is
 from graphlift_sources import Global, Probe
@@ -26,7 +27,7 @@ DUAL_LEVEL = Global(*autograd.DUAL_LEVEL)
 class Modes:
     """The modes of one trace. Each is a getter with its arguments, and is guarded when it is first read."""
 
-    def __init__(self, tracer: Tracer) -> None:
+    def __init__(self, tracer: Tracer, *, runs_as_is: bool) -> None:
         self._tracer = tracer
         self._found: dict[tuple[Any, ...], Any] = {}
         self._changed: dict[tuple[Any, ...], Any] = {}
@@ -43,6 +44,7 @@ class Modes:
         self.settings = tuple([self.read(getter) for getter in names.SETTINGS])
         is_casting = self.read(names.is_any_autocast_enabled)
         self._autocast_devices = set(names.AUTOCAST_DEVICES if is_casting else names.AUTOCAST_UNREPORTED)
+        self.casts = Casts(uses_real_cache=runs_as_is, began_casting=is_casting)
         self.entry = self.state = self._current()
 
     def read(self, *key: Any) -> Any:
@@ -89,9 +91,21 @@ class Modes:
         devices = [d for d in sorted(self._autocast_devices) if self.read(torch.is_autocast_enabled, d)]
         autocast = tuple([(device, self.read(torch.get_autocast_dtype, device)) for device in devices])
         caches = self.read(torch.is_autocast_cache_enabled) if autocast else True
-        return State(
-            self.read(torch.is_grad_enabled), self.read(torch.is_inference_mode_enabled), autocast, caches
-        )
+        grad, inference = self.read(torch.is_grad_enabled), self.read(torch.is_inference_mode_enabled)
+        return State(grad, inference, autocast, caches, self.casts.block(is_casting=bool(autocast)))
+
+    def enter_autocast(self) -> None:
+        self.open_contexts += 1
+        self.casts.enter()
+        self.log(torch.autocast_increment_nesting)
+        self.state = self._current()
+
+    def leave_autocast(self) -> None:
+        self.open_contexts -= 1
+        self.must_replay |= self.open_contexts < 0
+        is_own = self.casts.leave()  # If so, the graph drops its casts.
+        self.log(torch.autocast_decrement_nesting if is_own else leave_autocast)
+        self.state = self._current()
 
     def are_switched(self) -> bool:
         """Whether the real modes, which are those of the entry, would have to be changed by now."""
@@ -99,9 +113,11 @@ class Modes:
         return bool(differs or self.open_contexts or self.must_replay)
 
     def replay(self, out: Emitter) -> None:
+        self.casts.after_graph(out, are_modes_replayed=False)
         if self.are_switched():
             for switch in self._switches:
                 switch.replay(out)
+        self.casts.after_graph(out, are_modes_replayed=True)
 
     @contextlib.contextmanager
     def nested(self, *, needs_grad: bool) -> Iterator[State]:

@@ -58,7 +58,7 @@ class Recorder(GraphRecorder):
         self.tracer, self.compilations = tracer, compilations
         self.size = 0
         self.nodes: list[Node] = []
-        self.modes = Modes(tracer)
+        self.modes = Modes(tracer, runs_as_is=not compilations.abilities.rewrites_graphs)
         self.overrides = Overrides(tracer)
         self.inputs = Inputs(tracer, self.nodes, dynamic)
         self.writes = Writes(tracer, self.modes)
@@ -152,6 +152,8 @@ class Recorder(GraphRecorder):
                     return tensor
         elif not _holds_only_tensors(result) or not (result or signature.written or signature.is_fallible):
             raise Unsupported(UNMODELLED, f"{name} gives something other than tensors")
+        if self.modes.state.autocast:
+            self.modes.casts.note_call(name, tensors, signature, self.modes.state)
         node = self.append(Node(target, arguments.args, arguments.kwargs))
         if arguments.has_wrappers:
             self._dispatch(node, name)
@@ -276,6 +278,7 @@ class Recorder(GraphRecorder):
         assert tensor.node is not None
         storage, before = tensor.storage, tensor.meta
         node.written += (tensor.node,)
+        self.modes.casts.note_write(tensor)
         makes_history = meta.requires_grad and self.modes.state.grad
         if makes_history:
             node.effects = node.effects._replace(writes_history=True)
@@ -397,15 +400,18 @@ class Recorder(GraphRecorder):
             )
         origins, inputs, values = self.inputs.gather()
         settings = (*self.modes.settings, *self.modes.flags_read.items(), *self._built_in_flags(inputs))
+        block = self.modes.state.block
+        keeps_casts = bool(block) and any(node.modes and node.modes.block == block for node in self.nodes)
         job = Job(
-            Graph(inputs, self.nodes, outputs + unused, self.modes.entry, len(unused)),
+            Graph(inputs, self.nodes, outputs + unused, self.modes.entry, len(unused), keeps_casts),
             self.writes.recovery(origins),
             settings,
             self.runs_once or self.tracer.runs_once,
         )
         self.overrides.make_plain(origins, values)
         self.graph_call = TorchGraphCall(out.fresh_name("graph"), job, origins, self.compilations, values)
-        return [*self.old_gradients.lines(out), *calling_lines(out, self.graph_call, results, rerun)]
+        first = [*self.modes.casts.before_graph(out), *self.old_gradients.lines(out)]
+        return [*first, *calling_lines(out, self.graph_call, results, rerun)]
 
     def _built_in_flags(self, inputs: Sequence[Node]) -> list[object]:
         if not self.compilations.abilities.rewrites_graphs:
