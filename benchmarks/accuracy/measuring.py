@@ -32,7 +32,8 @@ def measure(build, setting):
     except Exception as error:
         return Score("fail_to_run"), _summary(error)
     report, note = graphlift.explain(compiled), difference(expected, found, _TOLERANCES[setting.backend])
-    return Score("fail_accuracy" if note else "pass", len(report.breaks), len(report.graphs)), note
+    status = "fail_accuracy" if note else "fail_to_compile" if report.eager_kernels else "pass"
+    return Score(status, len(report.breaks), len(report.graphs)), note or "; ".join(report.eager_kernels)
 
 
 def difference(expected, found, tolerance):

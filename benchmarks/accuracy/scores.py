@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 # From best to worst. A model that eager cannot run is tested no more, so that is the worst.
-STATUSES = ("pass", "fail_accuracy", "fail_to_run", "eager_fail_to_run")
+STATUSES = ("pass", "fail_to_compile", "fail_accuracy", "fail_to_run", "eager_fail_to_run")
 
 
 class Setting(NamedTuple):

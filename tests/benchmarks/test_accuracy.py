@@ -94,3 +94,11 @@ def test_each_status_is_found(finish, score, note, measuring):
 
     found, text = measuring.measure(build, SETTING)
     assert found[:2] == score[:2] and found.graphs <= score[2] and text.startswith(note)
+
+
+def test_eager_kernels_are_no_pass(measuring):
+    def build(setting):
+        return Net(lambda y: y[y > -9].sum()), lambda batch, scale: {"x": torch.randn(batch, 2)}
+
+    found, text = measuring.measure(build, SETTING._replace(backend="aot_eager"))
+    assert found.status == "fail_to_compile" and text

@@ -121,7 +121,7 @@ def _note(conduct: Conduct, op: Any, args: Sequence[Any], kwargs: dict[str, Any]
         )
         has_deviations = name == "normal" and op._overloadname.partition("_")[2].startswith("Tensor")
         indexes = name.startswith(facts.INDEXES)
-        is_coin = name.startswith("bernoulli") and any(type(each) is float for each in args[1:])
+        is_coin = name.startswith("bernoulli") and op._overloadname in ("float", "p")
         conduct.checks_data |= (
             divides_ints or has_deviations or (name.startswith(facts.CHECK_DATA) and not is_coin)
         )

@@ -17,6 +17,8 @@ from torch.fx._lazy_graph_module import _LazyGraphModule, _use_lazy_graph_module
 from torch.fx.experimental import proxy_tensor
 from torch.utils import _pytree
 from torch.utils._python_dispatch import _disable_current_modes
+from torch.utils._sympy.interp import sympy_interp
+from torch.utils._sympy.reference import PythonReferenceAnalysis
 from torch.utils.checkpoint import CheckpointPolicy
 
 aten: Any = torch.ops.aten
@@ -63,6 +65,15 @@ def node_of(tensor: torch.Tensor) -> fx.Node:
     """The node that stands for `tensor` in the graph being traced."""
     mode: Any = proxy_tensor.get_proxy_mode()
     return proxy_tensor.get_proxy_slot(tensor, mode.tracer).proxy.node
+
+
+def computed_from(inputs: Sequence[Any], sizes: Sequence[Any]) -> list[Any]:
+    """Sizes of an earlier trace, worked out from the int `inputs` so that the present trace knows them."""
+    known = {each.node.expr: each for each in inputs if type(each) is torch.SymInt}
+    return [
+        size if type(size) is int else sympy_interp(PythonReferenceAnalysis, known, size.node.expr)
+        for size in sizes
+    ]
 
 
 def functionally(

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import fx
 
-from graphlift.backends.lowering.interpreting import with_strides
+from graphlift.backends.lowering.interpreting import has_strides, with_strides
 from graphlift.backends.lowering.joint import Joint
 from graphlift.backends.lowering.late_reads import READS
 from graphlift.compat import fakes, lowering
@@ -73,11 +73,12 @@ class Functional(fx.Interpreter):
             raise NotImplementedError("only the shape or the dtype of a random tensor is used")
 
     def _trace(self, *inputs: Any) -> list[Any]:
+        self._inputs = inputs
         results, finals = lowering.functionally(self._run_checked, inputs)
         *results, check = results
         count, given = len(self._joint.outputs), len(self._joint.inputs)
         pairs = zip(results[:count], self._joint.outputs, strict=True)
-        outputs = [with_strides(ours, eagers.stride()) for ours, eagers in pairs]
+        outputs = [self._laid_out_as(ours, eagers) for ours, eagers in pairs]
         self.written = [at for at in range(given) if finals[at] is not inputs[at]]
         self.has_check = check is not None
         return [*outputs, *(finals[at] for at in self.written), *[check] * self.has_check, *results[count:]]
@@ -102,7 +103,7 @@ class Functional(fx.Interpreter):
         last = next(iter(reversed(graph.nodes)), None)
         result = self._rewritten(node, *self.fetch_args_kwargs_from_env(node))
         if node in self._reshaped and isinstance(result, torch.Tensor):
-            result = with_strides(result, node.meta["val"].stride())
+            result = self._laid_out_as(result, node.meta["val"])
         for made in itertools.takewhile(lambda each: each is not last, reversed(graph.nodes)):
             if node in self._joint.regions:
                 lowering.recompute(made, self._joint.regions[node])
@@ -118,7 +119,7 @@ class Functional(fx.Interpreter):
                 return self._draw(node, name, args)
             for position, each in enumerate(node.args):
                 if isinstance(args[position], torch.Tensor) and not name.endswith("_"):
-                    args[position] = with_strides(args[position], each.meta["val"].stride())  # type: ignore[union-attr]
+                    args[position] = self._laid_out_as(args[position], each.meta["val"])  # type: ignore[union-attr]
         elif name.removesuffix("_") in _ROUND_THEIR_NUMBER:
             args[1] = _rounded(args[1], node.meta["val"])
         elif self._guards_indexes and node not in self._joint.backward_nodes:
@@ -127,12 +128,17 @@ class Functional(fx.Interpreter):
                 args[at] = _set_apart(args[at])
         return target(*args, **kwargs)
 
+    def _laid_out_as(self, tensor: torch.Tensor, eagers: torch.Tensor) -> torch.Tensor:
+        if has_strides(tensor, eagers.stride()):
+            return tensor
+        return with_strides(tensor, lowering.computed_from(self._inputs, eagers.stride()))
+
     def _draw(self, node: fx.Node, name: str, args: Sequence[Any]) -> torch.Tensor:
         like = node.meta["val"]
         op = str(node.target).removeprefix("aten.")
-        sizes = args[0].shape
+        sizes, strides = args[0].shape, lowering.computed_from(self._inputs, like.stride())
         drawn: torch.Tensor = draws.DRAW(
-            op, sizes, like.stride(), like.dtype, like.device, args[1:], next(self._serials)
+            op, sizes, strides, like.dtype, like.device, args[1:], next(self._serials)
         )
         if name == "bernoulli_":  # A mask is then saved in a quarter of the memory.
             drawn = (drawn != 0).to(like.dtype)
