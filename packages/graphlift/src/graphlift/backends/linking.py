@@ -44,8 +44,15 @@ class Linked:
     """An `Executable`. `codes` has an entry for each call of a piece; `others` replaces other targets."""
 
     def __init__(
-        self, job: Job, plan: Plan, codes: Sequence[Code | Refusal], others: dict[Node, Callable[..., Any]]
+        self,
+        job: Job,
+        plan: Plan,
+        codes: Sequence[Code | Refusal],
+        others: dict[Node, Callable[..., Any]],
+        *,
+        is_recorded: bool,
     ) -> None:
+        self._is_recorded = is_recorded
         self._eager_kernels = dict.fromkeys(plan.eager)
         self._conditions: dict[Expression, None] = {}
         self._shared = len(codes) - len(set(map(id, codes)))
@@ -74,7 +81,8 @@ class Linked:
         if isinstance(code, Refusal):
             self._eager_kernels[code.why] = None
             return eagerly
-        run = PieceRunner(call.target, code, eagerly, self._eager_kernels.setdefault).run
+        note = self._eager_kernels.setdefault
+        run = PieceRunner(call.target, code, eagerly, note, is_recorded=self._is_recorded).run
         on_data = []
         for condition in code.wiring.conditions:
             restated = fold_expression(condition, lambda at: call.args[int(at)], lambda *parts: parts)

@@ -43,7 +43,9 @@ class Draft:
             node: _with_bodies(node, [each.link().run for each in drafts])
             for node, drafts in self._bodies.items()
         }
-        return Linked(self._job, self._plan, [each for each in codes if each is not None], others)
+        found = [each for each in codes if each is not None]
+        is_recorded = self._catalogue.compiler.records_launches
+        return Linked(self._job, self._plan, found, others, is_recorded=is_recorded)
 
 
 class _Body:

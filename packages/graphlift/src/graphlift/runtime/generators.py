@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import random
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -30,6 +31,17 @@ def restore(states: States) -> None:
             torch.default_generator.set_state(state)
         else:
             torch.get_device_module(device).set_rng_state(state, device)
+
+
+@contextlib.contextmanager
+def rewound(states: States) -> Iterator[None]:
+    """Draws again from `states`, and leaves the generators as they were."""
+    present = states_of(device for device, _ in states)
+    try:
+        restore(states)
+        yield
+    finally:
+        restore(present)
 
 
 def rewinder(generator: Any) -> Callable[[], object]:

@@ -11,6 +11,7 @@ import torch
 from graphlift.compat import autograd, names
 from graphlift.runtime.replay import Eagerly, Replay
 from graphlift.runtime.stages import Edge
+from graphlift.runtime.unseen_writes import changes_what_was_saved
 from graphlift.runtime.wiring import Kernel, StageWiring, Wiring
 
 
@@ -22,12 +23,14 @@ class Differentiator:
         wiring: Wiring,
         number: int,
         kernel: Kernel | None,
+        forward: Kernel | None,
         eagerly: Eagerly,
         note: Callable[[str], None],
     ) -> None:
+        """`forward` is the piece's kernel, if it may be run during a backward pass."""
         self.stage: StageWiring = wiring.stages[number]
         self._wiring, self._number, self._kernel = wiring, number, kernel
-        self._eagerly, self._note = eagerly, note
+        self._forward, self._eagerly, self._note = forward, eagerly, note
         self._orders = [port.order for port in self.stage.ports]
         self._repeats: list[int] | None = None
         """The gradients that the kernel puts in the memory of other tensors. Its first run shows which."""
@@ -52,6 +55,12 @@ class Differentiator:
         if why := self._obstacle(grads):
             self._note(f"a backward pass ran its part of the forward pass again, because {why}")
             replay: Replay = kept.replay(saved)
+            if replay.has_changed(self._eagerly) or self._was_written_unseen(kept, saved):
+                raise RuntimeError(
+                    f"graphlift has to run a part of the forward pass again, because {why}. But one of the "
+                    "variables needed for gradient computation has been modified by an inplace operation "
+                    "since."
+                )
             originals = self._edges(ctx) if torch.is_grad_enabled() else {}
             return replay.gradients(self._eagerly, self._wiring, self._number, grads, why, originals)
         arguments = [*kept.sizes, *saved[: len(stage.saved)]]
@@ -59,6 +68,12 @@ class Differentiator:
         with autograd.only_kernels():
             arguments += map(_laid_out, grads, self._orders)
             return self._run(arguments)
+
+    def _was_written_unseen(self, kept: Kept, saved: Sequence[torch.Tensor]) -> bool:
+        are_hooked = bool(kept.among_saved)  # Hooks may give back anything.
+        if self._forward is None or kept.start is None or are_hooked or not self.stage.saved:
+            return False
+        return changes_what_was_saved(self._forward, self._eagerly, kept.start, self.stage, saved)
 
     def _edges(self, ctx: Any) -> dict[int, Edge]:
         """Those of the ports of `ctx`, and of the earlier stages of the same call."""
@@ -139,7 +154,7 @@ class Kept(NamedTuple):
         inputs = list(self.start.inputs)
         for position, place in self.among_saved:
             inputs[position] = saved[place]
-        return Replay(inputs, (), self.start.generators)
+        return Replay(inputs, (), self.start.generators, {})
 
 
 class Compiled(torch.autograd.Function):

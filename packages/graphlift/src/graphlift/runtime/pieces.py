@@ -24,7 +24,9 @@ _only_kernels = autograd.only_kernels
 class PieceRunner:
     """Which of a kernel's results share memory is up to its compiler. The first run shows it."""
 
-    def __init__(self, call: PieceCall, code: Code, eagerly: Eagerly, note: Callable[[str], None]) -> None:
+    def __init__(
+        self, call: PieceCall, code: Code, eagerly: Eagerly, note: Callable[[str], None], *, is_recorded: bool
+    ) -> None:
         self._call, self._wiring, self._kernel, self._eagerly = call, code.wiring, code.forward, eagerly
         wiring, graph = code.wiring, call.piece.graph
         self._counted = pick(wiring.counted) if wiring.counted else None
@@ -32,7 +34,7 @@ class PieceRunner:
         self._copied_outputs: list[int] | None = None
         self._attachers: list[_Attacher] = []
         self._differentiators = [
-            Differentiator(wiring, number, kernel, eagerly, note)
+            Differentiator(wiring, number, kernel, None if is_recorded else code.forward, eagerly, note)
             for number, kernel in enumerate(code.backwards)
         ]
         exposed = [
@@ -85,8 +87,9 @@ class PieceRunner:
     def _with_history(self, inputs: list[Any]) -> Sequence[Any]:
         wiring, devices, began = self._wiring, self._eagerly.random_devices, inputs.copy()
         states = generators.states_of(devices) if devices else []
+        strides = {}
         for position in wiring.overwritten:
-            began[position] = inputs[position].clone()
+            began[position], strides[position] = inputs[position].clone(), inputs[position].stride()
         if self._counted is not None:
             autograd.bump_versions(self._counted(inputs))
         values = [*inputs, *self._run_kernel(inputs)]
@@ -103,7 +106,7 @@ class PieceRunner:
         else:
             for position in self._frozen:
                 began[position] = autograd.as_it_stands(began[position])
-            start = Replay(began, self._watched(began), states)
+            start = Replay(began, self._watched(began), states, strides)
             for attacher in self._attachers:
                 attacher.attach(values, start)
         return values[self._first : self._first + self._count]
@@ -171,7 +174,7 @@ class _Attacher:
                     saved.append(value)
                 among_saved.append((position, places.get(id(value), len(saved) - 1)))
                 rest[position] = None
-        kept = Kept(self._sizes(values), Replay(rest, (), states), among_saved)
+        kept = Kept(self._sizes(values), Replay(rest, (), states, {}), among_saved)
         give_history(
             (self._differentiator, kept, tuple(saved), tuple(self._ports(values))), *self._sources(values)
         )

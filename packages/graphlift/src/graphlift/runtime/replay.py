@@ -58,11 +58,24 @@ class Eagerly:
 class Replay:
     """What one call of a piece began with."""
 
-    __slots__ = ("counts", "generators", "inputs", "watched")
+    __slots__ = ("counts", "generators", "inputs", "strides", "watched")
 
-    def __init__(self, inputs: list[Any], watched: Sequence[torch.Tensor], states: generators.States) -> None:
-        self.inputs, self.watched, self.generators = inputs, watched, states
+    def __init__(
+        self,
+        inputs: list[Any],
+        watched: Sequence[torch.Tensor],
+        states: generators.States,
+        strides: Mapping[int, Sequence[int]],
+    ) -> None:
+        """`strides` are those of the inputs that copies stand for."""
+        self.inputs, self.watched, self.generators, self.strides = inputs, watched, states, strides
         self.counts = [*map(names.write_count, watched)]
+
+    def has_changed(self, eagerly: Eagerly) -> bool:
+        """Whether autograd has counted a write to an input that bears on a gradient."""
+        counts = zip(self.watched, self.counts, strict=True)
+        changed = {id(tensor) for tensor, count in counts if names.write_count(tensor) != count}
+        return bool(changed) and any(id(self.inputs[at]) in changed for at in eagerly.differentiated)
 
     def gradients(
         self,
@@ -74,25 +87,15 @@ class Replay:
         originals: Mapping[int, Edge],
     ) -> Sequence[torch.Tensor | None]:
         """`originals` are the edges that the program's own results have, by the numbers of their values."""
-        counts = zip(self.watched, self.counts, strict=True)
-        changed = {id(tensor) for tensor, count in counts if names.write_count(tensor) != count}
-        if changed and any(id(self.inputs[position]) in changed for position in eagerly.differentiated):
-            raise RuntimeError(
-                f"graphlift has to run a part of the forward pass again, because {why}. But one of the "
-                "variables needed for gradient computation has been modified by an inplace operation since."
-            )
-        inputs, present = list(self.inputs), generators.states_of(device for device, _ in self.generators)
+        inputs = list(self.inputs)
         with torch.enable_grad():
             for position in eagerly.written:
                 inputs[position] = inputs[position].clone()
         edges = [*map(edge_of, inputs)]
         is_matched = len(wiring.stages) > 1  # Its stages must then be those that were compiled.
-        try:
-            generators.restore(self.generators)
-            with fakes.unheard(), autograd.AsWhenTraced() if is_matched else contextlib.nullcontext():  # type: ignore[no-untyped-call]
-                outputs = eagerly(inputs)
-        finally:
-            generators.restore(present)
+        as_traced = autograd.AsWhenTraced() if is_matched else contextlib.nullcontext()  # type: ignore[no-untyped-call]
+        with generators.rewound(self.generators), fakes.unheard(), as_traced:
+            outputs = eagerly(inputs)
         stages = find_stages(edges, [*map(edge_of, outputs)], eagerly.piece.gradients)
         values = dict(enumerate([*edges, *map(edge_of, outputs)]))
         if [len(each.ports) for each in stages] != [len(each.ports) for each in wiring.stages]:
