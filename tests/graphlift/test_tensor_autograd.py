@@ -355,6 +355,16 @@ def a_parametrisation(jit):
     return before, compiled(x)
 
 
+@CASES
+def the_loss_of_an_empty_batch_whose_input_is_then_written(jit):
+    w = leaf(0, 3)
+    given = w * 1
+    loss = jit(lambda x: torch.nn.functional.mse_loss(x + 1, x * 2), dynamic=True)(given)
+    given.detach().zero_()
+    loss.backward()
+    return w.grad
+
+
 def then_data_is_written(function, position):
     """To one of the arguments and results, between the passes. Autograd cannot see that."""
 

@@ -89,7 +89,7 @@ class Joint:
             grads = stage.propagate([tangent for _, tangent, _ in ports])
             if any(grad is not None and grad.layout is not torch.strided for grad in grads):
                 raise NotImplementedError("a gradient is sparse")
-        except Exception as error:
+        except RuntimeError as error:  # Any other is a fault of tracing, and the piece runs as it is.
             for node in [node for node in reversed(graph.nodes) if node not in before]:
                 graph.erase_node(node)
             failure = str(error) if str(error).startswith(_SPENT) else f"it cannot be traced: {error}"[:200]
