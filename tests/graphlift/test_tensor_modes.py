@@ -2,6 +2,7 @@
 
 import contextlib
 
+import pytest
 import torch
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -257,6 +258,23 @@ def test_a_graph_is_compiled_again_for_another_attention_kernel():
     results = []
     assert compare(scenario, "aot_eager").graphs == 2
     assert results[:2] == results[2:]
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("backend", ["eager", "aot_eager"])
+@pytest.mark.parametrize(("rate", "is_training"), [(0.0, True), (0.3, False)])
+def test_dropout_that_is_off_gives_its_input_in_inference_mode(rate, is_training, backend, dynamic):
+    def function(x):
+        doubled = x * 2
+        dropped = functional.dropout(doubled, rate, is_training)
+        return doubled, dropped, dropped is doubled
+
+    def scenario(jit):
+        with torch.inference_mode():
+            doubled, dropped, were_one = jit(function, dynamic=dynamic)(whole())
+            return doubled, dropped.add_(1), were_one
+
+    assert compare(scenario, backend).graphs == 1
 
 
 def test_dropout_of_all_draws_nothing_with_symbolic_sizes():

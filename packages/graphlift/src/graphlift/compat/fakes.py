@@ -72,25 +72,38 @@ class Conduct:
     warnings: list[str] = field(default_factory=list)
 
 
+_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+
+
+def _has_two_compositions(op: Any) -> bool:
+    """Whether it is made of other operators, once in C++ and again in Python."""
+    return _COMPOSITE in op.py_kernels and torch._C._dispatch_has_kernel_for_dispatch_key(
+        op.name(), _COMPOSITE
+    )
+
+
 class WatchedMode(FakeMode):
     def __init__(self, shape_env: Any = None) -> None:
         super().__init__(shape_env=shape_env, allow_fallback_kernels=True)
         self.cache_enabled = False  # Results are memoised a level up, and a hit here would hide inner ops.
-        self.conduct = Conduct()
+        self.conduct, self._in_python = Conduct(), False
 
     def dispatch(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> object:
         if func.namespace != "prim" and isinstance(func, torch._ops.OpOverload):
             _note(self.conduct, func, args, kwargs or {})
             if func._opname in facts.UPDATES:
                 return None
+            if not self._in_python and _has_two_compositions(func):
+                with self:  # Only inference mode lets it get here whole. Eager uses the one in C++.
+                    return func._op_dk(_COMPOSITE, *args, **kwargs or {})
         return super().dispatch(func, types, args, kwargs)
 
     @contextlib.contextmanager
     def watching(self, name: str) -> Iterator[Conduct]:
         self.conduct = Conduct()
         # Symbolic sizes need torch's Python rules. But that for dropout copies even when it is off.
-        in_python = self.shape_env is not None and "dropout" not in name
-        symbolic = enable_python_dispatcher() if in_python else contextlib.nullcontext()
+        self._in_python = self.shape_env is not None and "dropout" not in name
+        symbolic = enable_python_dispatcher() if self._in_python else contextlib.nullcontext()
         with unheard() as self.conduct.warnings, self, symbolic:
             yield self.conduct
 
