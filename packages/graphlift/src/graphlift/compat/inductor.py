@@ -19,8 +19,10 @@ from torch._inductor import (
     config,
     cpp_builder,
     cpu_vec_isa,
+    fx_utils,
     output_code,
 )
+from torch._inductor import lowering as loops
 from torch._inductor.codegen import cpp, cpp_utils
 from torch._inductor.cudagraph_utils import BoxedDeviceIndex
 from torch._inductor.decomposition import select_decomp_table
@@ -36,6 +38,7 @@ _HEADER = "torch/csrc/inductor/cpp_prefix.h"
 _CPU_ATTENTION = lowering.aten._scaled_dot_product_flash_attention_for_cpu.default
 _PARSED_ALIKE = re.compile(r"(Optional\[)?(Tensor|float|bool|int)]?")
 _select_tiling = cpp.TilingSelect.select_tiling
+_mutate_to: Any = loops.mutate_to
 _MOST_FUSED_NORMS = 32
 _FOR_OUR_BUILD = {
     "fx_graph_cache": False,
@@ -57,6 +60,7 @@ def configured(settings: Mapping[str, Any], *, builds_apart: bool) -> Iterator[N
         with (
             config.patch({**ours, **settings}),
             mock.patch.object(cpp.TilingSelect, "select_tiling", _tiling),
+            mock.patch.object(loops, "mutate_to", _write),
         ):
             yield
     except Exception as error:
@@ -75,6 +79,17 @@ def _tiling(self: Any, functions: Any, sizes: Any) -> Any:
         if any("atomic_add" in (*node.args, *node.kwargs.values()) for node in stores):
             return [], [], *rest
     return factors, dimensions, *rest
+
+
+def _write(target: Any, value: Any, unsafe_alias: bool = False) -> Any:
+    """A `foreach` operation is computed straight into its target, even if it reads other places of that."""
+    if unsafe_alias:
+        own = loops.clone(target).get_reads()
+        names = {each.name for each in own}
+        if any(each.name in names and each not in own for each in value.get_reads()):
+            value.realize()
+            unsafe_alias = False
+    return _mutate_to(target, value, unsafe_alias)
 
 
 def setting(name: str) -> Any:
@@ -124,6 +139,17 @@ def _norms(tensors: Sequence[torch.Tensor], ord: Any = 2, dtype: Any = None) -> 
 def optimise_joint(module: fx.GraphModule) -> fx.GraphModule:
     with V.set_fake_mode(torch._guards.TracingContext.get().fake_mode), lowering.with_python_rules():
         return compile_fx._recursive_joint_graph_passes(module) or module
+
+
+def copied_by(node: fx.Node) -> fx.Node | None:
+    """The operand that Inductor may put in the place of `node`, as that changes no value."""
+    if node.op != "call_function" or node.target not in post_grad.noop_registry:
+        return None
+    changes_nothing, place = post_grad.noop_registry[node.target]
+    operand: Any = node.args[place] if isinstance(place, int) else place(node.args)
+    is_known, args, kwargs = fx_utils.get_fake_args_kwargs(node)
+    is_alike = isinstance(operand, fx.Node) and is_known and post_grad.same_meta(node, operand)
+    return operand if is_alike and changes_nothing(*args, **kwargs) else None
 
 
 def compile_graph(

@@ -11,7 +11,7 @@ from torch import fx
 from graphlift.backends.kernels.artifacts import Artifact, Batch, Built, Native, Order, Refusal
 from graphlift.backends.kernels.building import lower_each
 from graphlift.backends.kernels.native import Library, selection
-from graphlift.backends.kernels.reinplacing import keep_results_apart
+from graphlift.backends.kernels.reinplacing import keep_apart
 from graphlift.backends.lowering.lowered import Lowered, Rewrites, lowering_alone
 from graphlift.compat import higher_order, inductor
 from graphlift.ir.pieces import Piece
@@ -78,7 +78,7 @@ def _generate(piece: Piece, lowered: Lowered, settings: Mapping[str, Any], libra
     def generate(module: fx.GraphModule, role: str, visible: int, static: Sequence[int]) -> Artifact:
         if not any(node.op == "call_function" for node in module.graph.nodes):
             return selection(module)
-        keep_results_apart(module)
+        keep_apart(module)
         compiled = inductor.compile_graph(
             module, lowered.mode, visible=visible, static=static, role=role, device_index=device_index
         )
