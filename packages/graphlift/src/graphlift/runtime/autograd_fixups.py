@@ -126,13 +126,8 @@ class _Histories:
             values[position] = inputs[position].view_as(inputs[position])
         for position in start.copies:
             values[position] = inputs[position].clone()
-        present = generators.states_of(device for device, _ in start.generators)
-        try:
-            generators.restore(start.generators)
-            with self._graph.modes.applied():
-                outputs = self._plain(*values)
-        finally:
-            generators.restore(present)
+        with generators.rewound(start.generators), self._graph.modes.applied():
+            outputs = self._plain(*values)
         wanted = [at for at, result in zip(self._tensors, results, strict=True) if result is not None]
         grads = torch.autograd.grad(
             [outputs[position] for position in given],

@@ -55,7 +55,10 @@ class Differentiator:
         if why := self._obstacle(grads):
             self._note(f"a backward pass ran its part of the forward pass again, because {why}")
             replay: Replay = kept.replay(saved)
-            if replay.has_changed(self._eagerly) or self._was_written_unseen(kept, saved):
+            is_hooked = bool(kept.among_saved)  # Hooks may give back anything.
+            if replay.has_changed(self._eagerly) or (
+                not is_hooked and self._was_written_unseen(replay, saved)
+            ):
                 raise RuntimeError(
                     f"graphlift has to run a part of the forward pass again, because {why}. But one of the "
                     "variables needed for gradient computation has been modified by an inplace operation "
@@ -69,11 +72,10 @@ class Differentiator:
             arguments += map(_laid_out, grads, self._orders)
             return self._run(arguments)
 
-    def _was_written_unseen(self, kept: Kept, saved: Sequence[torch.Tensor]) -> bool:
-        are_hooked = bool(kept.among_saved)  # Hooks may give back anything.
-        if self._forward is None or kept.start is None or are_hooked or not self.stage.saved:
+    def _was_written_unseen(self, start: Replay, saved: Sequence[torch.Tensor]) -> bool:
+        if self._forward is None or not self.stage.saved:
             return False
-        return changes_what_was_saved(self._forward, self._eagerly, kept.start, self.stage, saved)
+        return changes_what_was_saved(self._forward, self._eagerly, start, self.stage, saved)
 
     def _edges(self, ctx: Any) -> dict[int, Edge]:
         """Those of the ports of `ctx`, and of the earlier stages of the same call."""

@@ -31,17 +31,17 @@ def _overwritten_sources(graph: fx.Graph) -> Iterator[_Operand]:
 
     Inductor computes any other source in full before it writes.
     """
-    writes = {node: targets for node in graph.nodes if (targets := _targets(node))}
-    roots = dict.fromkeys(_root(each) for targets in writes.values() for each in targets)
+    writes = {node: chains for node in graph.nodes if (chains := [*map(_sharers, _targets(node))])}
+    roots = dict.fromkeys(chain[-1] for chains in writes.values() for chain in chains)
     bits = {root: 1 << number for number, root in enumerate(roots)}
     made_of: dict[fx.Node, int] = {}
     for node in graph.nodes:
         made_of[node] = functools.reduce(
             or_, map(made_of.__getitem__, node.all_input_nodes), bits.get(node, 0)
         )
-    for node, targets in writes.items():
-        written = functools.reduce(or_, (bits[_root(each)] for each in targets))
-        sharers = {sharer for each in targets for sharer in _sharers(each)}
+    for node, chains in writes.items():
+        written = functools.reduce(or_, (bits[chain[-1]] for chain in chains))
+        sharers = {sharer for chain in chains for sharer in chain}
         for position, given in enumerate(node.args[1:], 1):
             for operand in _tensors(given):
                 source = _without_copies(operand)
@@ -51,7 +51,8 @@ def _overwritten_sources(graph: fx.Graph) -> Iterator[_Operand]:
 
 def _targets(node: fx.Node) -> list[fx.Node]:
     """The operands that it may be made to write to, from the others."""
-    return _tensors(node.args[0]) if _name(node) in _WRITES or _name(node).startswith("_foreach") else []
+    name = lowering.operator_name(node.target)
+    return _tensors(node.args[0]) if name in _WRITES or name.startswith("_foreach") else []
 
 
 def _tensors(given: Any) -> list[fx.Node]:
@@ -66,21 +67,17 @@ def _overwritten_results(graph: fx.Graph) -> Iterator[_Operand]:
     writes = graph.find_nodes(op="call_function", target=_aten.copy_.default)
     finals = {_maker(write.args[0]): _maker(write.args[1]) for write in writes}
     for maker in dict.fromkeys(map(_maker, graph.output_node().all_input_nodes)) if finals else ():
-        base = _root(maker)
+        base = _sharers(maker)[-1]
         if base is not maker and finals.get(base, maker) is not maker:
             yield maker, 0, maker.args[0]
 
 
-def _root(node: fx.Node) -> fx.Node:
-    *_, root = _sharers(node)
-    return root
-
-
-def _sharers(node: Any) -> Iterator[fx.Node]:
-    """The maker of `node`, and each that it may be made in place of."""
-    yield (node := _maker(node))
-    while "scatter" in _name(node) or "index_put" in _name(node):
-        yield (node := _maker(node.args[0]))
+def _sharers(node: Any) -> list[fx.Node]:
+    """The maker of `node`, and each that it may be made in place of. The last is the root."""
+    chain = [_maker(node)]
+    while "scatter" in (name := lowering.operator_name(chain[-1].target)) or "index_put" in name:
+        chain.append(_maker(chain[-1].args[0]))
+    return chain
 
 
 def _maker(node: Any) -> Any:
@@ -94,10 +91,6 @@ def _without_copies(node: fx.Node) -> fx.Node:
     while (operand := inductor.copied_by(node)) is not None:
         node = operand
     return node
-
-
-def _name(node: fx.Node) -> str:
-    return lowering.operator_name(node.target) if node.op == "call_function" else ""
 
 
 def _copy_operand(node: fx.Node, position: int, operand: fx.Node) -> None:
