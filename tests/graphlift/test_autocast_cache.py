@@ -1,10 +1,10 @@
 """Autocast keeps its cast of a weight until the outermost block ends, even if the weight changes."""
 
 import functools
-import warnings
 
 import pytest
 import torch
+from torch.utils.checkpoint import checkpoint
 
 import graphlift
 from scenarios import Cases, compare, leaf, table, twice, whole
@@ -116,11 +116,118 @@ def changed_by_each_call(jit):
         return twice(lambda w, x: (x @ w, bump(w)), lambda: arguments)(jit)
 
 
+def bump_unseen(w):
+    w.data.add_(1)
+
+
+@STALE.on(pair)
+def changed_before_a_break(w, x):
+    with casting():
+        return x @ w, bump(w), graphlift.graph_break(), x @ w
+
+
+@STALE
+def changed_through_data(jit):
+    compiled, (w, x) = jit(lambda w, x: x @ w), pair()
+    with casting():
+        results = compiled(w, x), bump_unseen(w), compiled(w, x), x @ w
+    return results, torch.autograd.grad(results[2].sum(), w)
+
+
+@STALE
+def changed_by_a_fused_optimizer(jit):
+    layer, x, seen = torch.nn.Linear(3, 2), whole(), []
+    layer.load_state_dict({"weight": whole(2, 3), "bias": whole(2)})
+    compiled, optimizer = jit(layer), torch.optim.SGD(layer.parameters(), lr=1, fused=True)
+    with casting():
+        for _ in range(3):
+            seen.append(compiled(x))
+            seen[-1].sum().backward()
+            optimizer.step()
+    return seen, layer.weight
+
+
+@STALE
+def cast_only_by_the_caller(jit):
+    w, x = pair()
+    with casting(), torch.no_grad():
+        return x @ w, bump(w), jit(lambda w, x: x @ w)(w, x)
+
+
+@STALE
+def used_later_only_by_the_caller(jit):
+    w, x = pair()
+    with casting():
+        return jit(lambda w, x: x @ w)(w, x), bump_unseen(w), x @ w
+
+
+@STALE
+def changed_by_the_graph_after_the_caller_cast_it(jit):
+    w, x = pair()
+    with casting():
+        return x @ w, jit(lambda w, x: (bump(w), x @ w))(w, x)
+
+
+@STALE
+def kept_by_a_block_that_is_switched_off(jit):
+    compiled, (w, x) = jit(casting()(lambda w, x: x @ w)), pair()
+    with casting(enabled=False):
+        return compiled(w, x), bump_unseen(w), compiled(w, x)
+
+
+@STALE
+def given_other_strides(jit):
+    compiled, (w, x) = jit(lambda w, x: x @ w), pair()
+    with casting():
+        first, w.data = x @ w, w.data.t()
+        return first, compiled(w, x)
+
+
+@STALE
+def only_a_view_is_cast(jit):
+    compiled, (w, x) = jit(lambda w, x: (x @ w, x @ w.t(), x.bfloat16() * w[0], w.to(torch.bfloat16))), pair()
+    with casting():
+        return compiled(w, x), bump_unseen(w), compiled(w, x)
+
+
+@STALE
+def inside_a_checkpoint(jit):
+    compiled, (w, x) = jit(lambda w, x: checkpoint(lambda x: x @ w, x, use_reentrant=False)), pair()
+    with casting():
+        return compiled(w, x), bump_unseen(w), compiled(w, x)
+
+
+@STALE
+def a_whole_step_in_the_callers_block(jit):
+    def step(w, x):
+        loss = (x @ w).sum()
+        loss.backward()
+        w.data.sub_(w.grad)
+        return loss.detach()
+
+    compiled, (w, x) = jit(step), pair()
+    with casting():
+        return [compiled(w, x) for _ in range(3)], w
+
+
+@STALE.on(pair)
+def a_leaf_that_the_graph_makes(w, x):
+    with casting():
+        x = (x + 1).requires_grad_()
+        return x @ w, bump_unseen(x), x @ w
+
+
+@STALE.on(pair)
+def its_data_is_replaced(w, x):
+    with casting():
+        first = x @ w
+        w.data = w.data + 1
+        return first, x @ w
+
+
 @table(FRESH)
 def test_a_new_block_casts_again(case, backend):
-    with warnings.catch_warnings():
-        warnings.filterwarnings("error", "graphlift")
-        compare(case, backend)
+    compare(case, backend)
 
 
 @pytest.mark.parametrize("case", FRESH.values(), ids=FRESH)
@@ -128,12 +235,21 @@ def test_so_it_does_when_a_backend_runs_the_graph_as_it_is(case):
     compare(case, lambda module, inputs: module.forward)
 
 
-@pytest.mark.parametrize("case", STALE.values(), ids=STALE)
-def test_eager_kernels_keep_the_old_cast(case):
-    compare(case, "eager")
+@table(STALE)
+def test_the_old_cast_is_used(case, backend):
+    compare(case, backend)
 
 
+@pytest.mark.parametrize("inner", ["eager", "aot_eager"])
 @pytest.mark.parametrize("case", STALE.values(), ids=STALE)
-def test_a_compiler_warns(case):
-    with pytest.warns(RuntimeWarning, match="a weight was changed inside an autocast block"):
-        case(functools.partial(graphlift.compile, backend="aot_eager"))
+def test_so_it_is_by_a_backend_of_ones_own(case, inner):
+    compare(case, lambda module, inputs: graphlift.lookup_backend(inner)(module, inputs))
+
+
+def test_a_step_in_the_callers_block_keeps_its_compiled_backward():
+    compiled = graphlift.compile(lambda w, x: (x @ w).sum().backward(), backend="aot_eager")
+    with casting():
+        compiled(*pair())
+    report = graphlift.explain(compiled)
+    assert not report.breaks
+    assert [each for each in report.eager_kernels if "autocast" not in str(each)] == []

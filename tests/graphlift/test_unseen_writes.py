@@ -1,6 +1,7 @@
 """`create_graph=True` runs a piece again. After a write through `.data`, it gives eager's numbers or none."""
 
 import functools
+import warnings
 
 import pytest
 import torch
@@ -74,3 +75,25 @@ def test_a_write_that_matters_is_refused(write, backend):
     torch.manual_seed(0)
     with pytest.raises(RuntimeError, match="has to run a part of the forward pass again"):
         slopes(squared, write, functools.partial(graphlift.compile, backend=backend))
+
+
+def under_hooks(function):
+    def run(*arguments):
+        with torch.autograd.graph.saved_tensors_hooks(torch.Tensor.detach, lambda x: x):
+            return graphlift.compile(function, backend="aot_eager")(*arguments)
+
+    return run
+
+
+def test_under_hooks_it_is_a_warning_as_they_may_be_the_cause():
+    torch.manual_seed(0)
+    with pytest.warns(RuntimeWarning, match="An input has changed, or hooks"):
+        slopes(squared, scale_the_weight, under_hooks)
+    with warnings.catch_warnings(action="error"):
+        slopes(squared, leave_alone, under_hooks)
+
+
+@pytest.mark.slow
+def test_under_cuda_graphs_a_warning_says_that_it_cannot_be_found():
+    with pytest.warns(RuntimeWarning, match="Under CUDA graphs it cannot find a write"):
+        slopes(squared, leave_alone, functools.partial(graphlift.compile, mode="reduce-overhead"))

@@ -60,7 +60,10 @@ def compare_calls(names, backend, dynamic=None):
 
         def rounded_otherwise(seed, call=call):
             with rounding.OtherRounding(seed, fuses=backend != "aot_eager") as mode:
-                return observe(names, mode.within(names["f"]), call, exact)
+                facts = observe(names, mode.within(names["f"]), call, exact)
+            if "flex_attention" in names["f"].__code__.co_names:
+                torch.compiler.reset()  # Having met a mode, torch.compile would fail in the next plain call.
+            return facts
 
         if not exact and (index := beyond_rounding(expected, actual, rounded_otherwise)) is None:
             verdict.differs_by_rounding = True

@@ -79,7 +79,7 @@ def _inductor_compiler(choices: Choices, shelf: Shelf | None) -> Compiler:
         any({**everywhere, **settings}.get(name) for name in _NEED_WHOLE_GRAPHS)
         or machine.freezes_by_variable()
     ):
-        return PlainCompiler(functools.partial(_whole_with_inductor, choices=choices))
+        return PlainCompiler(functools.partial(_whole_with_inductor, choices=choices), builds_in_weights=True)
     kernels = InductorKernels(settings)
     # A CUDA graph is recorded by the very object that compiled it.
     kind = Background if choices.in_background and not kernels.records_launches else Pipeline

@@ -27,7 +27,8 @@ class Int8Compiler:
     """A graph that needs more than the pass does is left to the backend itself, and to eager kernels."""
 
     def __init__(self, backend: Int8Backend, inner: Compiler) -> None:
-        self._backend, self._inner, self.abilities = backend, inner, inner.abilities
+        self._backend, self._inner = backend, inner
+        self.abilities = inner.abilities._replace(builds_in_weights=True)
 
     def compile(self, job: Job, examples: Sequence[Any]) -> Executable:
         made: dict[Node, fx.Node] = {}

@@ -44,9 +44,10 @@ def forget() -> None:
 class PlainCompiler:
     """With `identity`, which stands for the backend and its settings, its results serve other functions."""
 
-    abilities = Abilities()
-
-    def __init__(self, backend: Backend, identity: Hashable | None = None) -> None:
+    def __init__(
+        self, backend: Backend, identity: Hashable | None = None, *, builds_in_weights: bool = False
+    ) -> None:
+        self.abilities = Abilities(builds_in_weights=builds_in_weights)
         self._backend, self._identity = backend, identity
 
     def compile(self, job: Job, examples: Sequence[Any]) -> Executable:

@@ -23,6 +23,8 @@ class Abilities(NamedTuple):
     """If not, each shape is captured on its own."""
     is_slow: bool = False
     """If so, a graph that is unlikely to run twice is given to it only when it does."""
+    builds_in_weights: bool = False
+    """If so, with grad mode off it is given a weight itself, and not the cast that autocast keeps of that."""
 
 
 class Executable(Protocol):

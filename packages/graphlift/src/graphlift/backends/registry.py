@@ -107,7 +107,9 @@ def _int8_compiler(backend: Any, choices: Choices) -> Compiler:
     if not isinstance(fuses, bool):
         raise TypeError(f"option 'fuse' must be of type bool, not {fuses!r}")
     inner = compiler_for("inductor", choices._replace(options=options))
-    return Int8Compiler(backend, inner) if fuses and machine.compiler() else PlainCompiler(backend)
+    if fuses and machine.compiler():
+        return Int8Compiler(backend, inner)
+    return PlainCompiler(backend, builds_in_weights=True)
 
 
 def _check_takes(function: Backend, settings: dict[str, Any], backend: str | Backend) -> None:

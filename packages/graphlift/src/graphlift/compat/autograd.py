@@ -86,12 +86,23 @@ backward_keeps_graph: Callable[[], bool] = torch._C._autograd._get_current_graph
 
 class _Alias(Function):
     @staticmethod
-    def forward(ctx: Any, tensor: torch.Tensor) -> torch.Tensor:
-        return tensor.detach()
+    def forward(ctx: Any, tensor: torch.Tensor, is_hollow: bool) -> torch.Tensor:
+        ctx.materialize_grads = False
+        return hollow(tensor.shape, tensor.dtype, tensor.device) if is_hollow else tensor.detach()
 
     @staticmethod
     def backward(ctx: Any, *grads: torch.Tensor) -> Any:
-        return grads
+        return grads[0], None
+
+
+def hollow(sizes: Sequence[int], dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+    """A tensor that is there only to have a history."""
+    return torch.empty_strided(sizes, [0] * len(sizes), dtype=dtype, device=device)
+
+
+def history_of(tensor: torch.Tensor) -> torch.Tensor:
+    """A tensor whose gradient goes to `tensor` as it now stands, but that does not keep its memory."""
+    return _alias(tensor, True)  # type: ignore[no-any-return]
 
 
 def as_it_stands(tensor: torch.Tensor) -> torch.Tensor:
@@ -101,11 +112,12 @@ def as_it_stands(tensor: torch.Tensor) -> torch.Tensor:
     if tensor.is_leaf:
         return tensor
     with torch.enable_grad():
-        return _Alias.apply(tensor)  # type: ignore[no-any-return, no-untyped-call]
+        return _alias(tensor, False)  # type: ignore[no-any-return]
 
 
 raw_apply: Callable[..., Any] = vars(torch._C._FunctionBase)["apply"].__get__
 """Given None and a class: its `apply`, without the Python that prepares for `torch.func`."""
+_alias = raw_apply(None, _Alias)
 bump_versions: Callable[[Sequence[torch.Tensor]], None] = torch._C._increment_version
 _KEYS: Any = torch._C.DispatchKey
 _ABOVE_KERNELS = functools.reduce(
@@ -156,39 +168,41 @@ def call_node(node: Any, grads: Sequence[torch.Tensor | None]) -> Sequence[torch
     return [None if following is None else next(needed) for following, _ in node.next_functions]
 
 
-def gradients_needed(node: Any) -> set[bool]:
-    """For the gradients that `node` gives: whether the backward pass that is running needs each."""
-    answers = set()
-    for following, _ in node.next_functions:
-        try:
-            if following is not None:
-                answers.add(torch._C._will_engine_execute_node(following))
-        except RuntimeError:  # It is a leaf that `autograd.grad` was asked about.
-            answers.add(True)
-    return answers
+def gradients_needed(node: Any) -> list[bool | None]:
+    """Whether the backward pass that is running needs each gradient of `node`. None where there is none."""
+    return [following and _is_needed(following) for following, _ in node.next_functions]
+
+
+def _is_needed(node: Any) -> bool:
+    try:
+        return torch._C._will_engine_execute_node(node)
+    except RuntimeError:  # It is a leaf that `autograd.grad` was asked about.
+        return True
+
+
+@functools.lru_cache(maxsize=1024)
+def _saved_names(kind: type) -> list[str]:
+    return [name for name in dir(kind) if name.startswith("_raw_saved_")]
+
+
+def saved_slots(node: Any) -> list[Any]:
+    """The `data` of each is a saved tensor, even one changed since. A custom node raises once it is freed."""
+    entries = [getattr(node, name) for name in _saved_names(node.__class__)]
+    slots = [each for entry in entries for each in (entry if isinstance(entry, tuple) else [entry])]
+    return [each for each in slots if each is not None and each.data is not None]
+
+
+def hides_what_it_saves(node: Any) -> bool:
+    """That of a write to a view holds another node, which Python cannot get at."""
+    return "CopySlices" in node.name()
 
 
 def can_run_again(nodes: Sequence[Any]) -> bool:
     """Whether a backward pass frees nothing that `nodes` need."""
     try:
-        return all(map(_saves_nothing, nodes))
+        return not any(saved_slots(node) or hides_what_it_saves(node) for node in nodes)
     except RuntimeError:  # One has freed it.
         return False
-
-
-def _saves_nothing(node: Any) -> bool:
-    saved = [getattr(node, name) for name in dir(node) if name.startswith("_raw_saved_")]
-    tensors = [each for entry in saved for each in (entry if isinstance(entry, tuple) else [entry])]
-    return "CopySlices" not in node.name() and all(each is None or each.data is None for each in tensors)
-
-
-def is_alive(node: Any) -> bool:
-    """The Python object of a custom function's node does not keep the node itself."""
-    try:
-        node.next_functions  # noqa: B018
-    except RuntimeError:
-        return False
-    return True
 
 
 def is_in_backward() -> bool:

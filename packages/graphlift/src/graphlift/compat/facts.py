@@ -50,8 +50,6 @@ COUNT_MASK = _named("getitem __getitem__ nonzero argwhere where")
 """Given one mask, these make one size up, which is the number of its true elements."""
 DEPEND_ON_STRIDES = _named("contiguous to ravel flatten")
 """Whether these copy depends on strides, which a backend may choose otherwise."""
-CONVERSIONS = _named("to type type_as half bfloat16 copy_ tensor as_tensor asarray")
-"""The dtype that these give is not autocast's doing."""
 REACH_OUTSIDE = _named("as_strided as_strided_copy as_strided_scatter")
 RESIZE = _named("resize_ resize_as_")
 RECURRENT = _named("lstm gru rnn_tanh rnn_relu")

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 
-from graphlift.ir.graph import Nested, Node, identity, is_part
+from graphlift.ir.graph import Input, Nested, Node, identity, is_part
 from graphlift.ir.job import Job
 from graphlift.ir.memory import Memory
 from graphlift.ir.sizes import is_size_arithmetic, leaves_of_meta
@@ -165,12 +165,8 @@ class Cuts:
         """Adds the cuts and the eager nodes that only the whole cutting shows to be needed."""
         before, memory, graph = len(self._starts) + len(self.eager), self._memory, self._graph
         self._find_crossing()
-        changed = {memory.root[each] for node in graph.nodes for each in node.written}
-        for node in self.observed():  # Autograd tells whether a write came after such a view was made.
-            if memory.is_untracked_view(node) and memory.root[node] in changed:
-                self.eager[node.args[0] if is_part(node) else node] = (
-                    "a view from no_grad is kept after a write"
-                )
+        for node in self._views_before_writes():
+            self.eager[node.args[0] if is_part(node) else node] = "a view is kept after a write"
         for node in self.crossing:
             if node.alias is not None and node not in memory.views:
                 self.eager[node.args[0] if is_part(node) else node] = "its result is both new and an alias"
@@ -190,6 +186,29 @@ class Cuts:
                 self._starts.add(node)  # A gradient must pass through the real view.
                 since_cut.clear()
         return len(self._starts) + len(self.eager) > before
+
+    def _views_before_writes(self) -> Iterator[Node]:
+        """Those that autograd treats otherwise for a later write, so that they cannot be made after it."""
+        memory, observed = self._memory, set(self.observed())
+        changed: set[Node] = set()
+        has_changed_input = False  # Another may count its writes with it, though they share no element.
+        for node in reversed(self._graph.nodes):
+            if node in observed and node in memory.views and _requires_grad(node):
+                root = memory.root[node]
+                if root in changed or (has_changed_input and type(root) is Input):
+                    chain = [*self._views_under(node)]
+                    if any(is_part(each) or memory.is_untracked_view(each) for each in chain) or (
+                        not observed.isdisjoint(chain[1:])
+                    ):
+                        yield node
+            for each in node.written:
+                changed.add(memory.root[each])
+                has_changed_input |= type(memory.root[each]) is Input
+
+    def _views_under(self, view: Node) -> Iterator[Node]:
+        while view.alias is not None and view in self._memory.views:
+            yield view
+            view = identity(view.alias)
 
     def _find_crossing(self) -> None:
         graph, memory = self._graph, self._memory

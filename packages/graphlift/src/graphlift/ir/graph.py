@@ -35,6 +35,8 @@ class Effects(NamedTuple):
     """Whether it makes the node of an `autograd.Function`."""
     differentiates: bool = False
     """Whether it runs a backward pass. Its first argument lists the tensors that this starts from."""
+    views_its_own: bool = False
+    """Whether its result is a view of a tensor that it made, as that of `linear` often is."""
 
 
 PURE = Effects()

@@ -124,6 +124,15 @@ class _Planner:
         for position, node in enumerate(results):
             self._plan.made[node] = Node(operator.getitem, (call, position), meta=node.meta)
             self._plan.nodes.append(self._plan.made[node])
+            gradient = piece.gradients[position]
+            if node.effects.views_its_own and node in self._observed and gradient and not gradient.is_cut:
+                self._as_view(node, call.modes)
+
+    def _as_view(self, node: Node, modes: State) -> None:
+        """Autograd records a write to a view in another way."""
+        view = Node(operator.getitem, (self._plan.made[node], ...), meta=node.meta)
+        view.modes, self._plan.made[node] = modes, view
+        self._plan.nodes.append(view)
 
     def _tracks(self, nodes: list[Node], operand: Node) -> bool:
         users = (node for node in nodes if identity(operand) in map(identity, self._memory.operands[node]))
@@ -197,7 +206,10 @@ def _outline(nodes: list[Node], results: list[Node], inference: bool) -> tuple[l
 
     copier = _Copier(take)
     for node in nodes:
-        copier.add(node).meta = restate(node.meta)
+        made = copier.add(node)
+        made.meta = restate(node.meta)
+        if node.modes is not None and node.modes.autocast:  # Run as it is, it must cast as its kernels do.
+            made.modes = node.modes._replace(caches_casts=False)
     for leaf in {leaf for node in (*inputs, *copier.nodes) for leaf in leaves_of_meta(node.meta)}:
         if type(leaf) is Input and operands[inputs.index(leaf)].number:
             leaf.is_size = True

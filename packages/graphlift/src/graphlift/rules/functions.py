@@ -127,9 +127,14 @@ class _Application:
                 raise self._refusal("returns a tensor that has a history of its own")
             if at in differentiable and tensor.source is not None and tensor not in self.args:
                 raise self._refusal("returns a tensor from elsewhere")
-        if not self.has_history and not passed:
+        is_restricted = not self.has_history and any(
+            each.meta.requires_grad and at not in passed for at, each in tensors.items()
+        )
+        if not (self.has_history or passed or is_restricted):
             return outputs
         node = self._add_node(outputs, dirty)
+        if is_restricted:  # Autograd marks such a view, and names the cause if it is misused.
+            node.effects = node.effects._replace(eager="an autograd.Function gives a view with grad mode off")
         for at, tensor in tensors.items():
             part = self.recorder.part_of(node, at)
             part.alias, part.effects = tensor.node, Effects(detaches=True)

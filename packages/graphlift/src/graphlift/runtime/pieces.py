@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -16,7 +16,7 @@ from graphlift.runtime import generators
 from graphlift.runtime.history import Differentiator, Kept, give_history
 from graphlift.runtime.overlap import pick
 from graphlift.runtime.replay import Eagerly, Replay
-from graphlift.runtime.wiring import Code, HiddenPort
+from graphlift.runtime.wiring import Code, HiddenPort, Wiring
 
 _only_kernels = autograd.only_kernels
 
@@ -98,17 +98,20 @@ class PieceRunner:
         if not self._attachers:
             exposed = (*self._call.exposed_inputs, *self._call.exposed_outputs)
             self._attachers = [
-                _Attacher(each, values, exposed, self._first) for each in self._differentiators
+                _Attacher(each, values, exposed, self._first, earlier)
+                for each, earlier in zip(self._differentiators, _ports_before(wiring), strict=True)
             ]
+        histories: dict[int, torch.Tensor] = {}
         if autograd.saved_tensors_are_hooked():
+            strides = {at: each.stride() for at, each in enumerate(inputs) if isinstance(each, torch.Tensor)}
             for attacher in self._attachers:
-                attacher.attach_under_hooks(values, began, states)
+                attacher.attach_under_hooks(values, histories, Replay(began, (), states, strides))
         else:
             for position in self._frozen:
                 began[position] = autograd.as_it_stands(began[position])
             start = Replay(began, self._watched(began), states, strides)
             for attacher in self._attachers:
-                attacher.attach(values, start)
+                attacher.attach(values, histories, start)
         return values[self._first : self._first + self._count]
 
 
@@ -116,25 +119,40 @@ def _stand_in(port: HiddenPort, inputs: Sequence[Any]) -> torch.Tensor:
     sizes = [
         size if type(size) is int else symbolic_value(size, lambda at: inputs[int(at)]) for size in port.sizes
     ]
-    return torch.empty_strided(sizes, [0] * len(sizes), dtype=port.dtype, device=port.device)
+    return autograd.hollow(sizes, port.dtype, port.device)
+
+
+def _ports_before(wiring: Wiring) -> Iterator[set[int]]:
+    """For each stage, the ports of others that it leads to."""
+    behind: dict[int, set[int]] = {}
+    for stage in wiring.stages:
+        found = {at for source in stage.sources if source in behind for at in (source, *behind[source])}
+        behind.update({port.value: found for port in stage.ports})
+        yield found
 
 
 class _Attacher:
     """Makes the node of one stage. `values` are those of the first call."""
 
     def __init__(
-        self, differentiator: Differentiator, values: Sequence[Any], exposed: Sequence[bool], first: int
+        self,
+        differentiator: Differentiator,
+        values: Sequence[Any],
+        exposed: Sequence[bool],
+        first: int,
+        earlier: set[int],
     ) -> None:
         self._differentiator, stage = differentiator, differentiator.stage
         ports = [port.value for port in stage.ports]
-        witnesses = [at for at in stage.witnesses if exposed[at] and not values[at].is_inference()]
+        witnesses = [at for at, *_ in stage.witnesses if exposed[at] and not values[at].is_inference()]
+        self._earlier = [at for at in earlier if at < len(exposed) and exposed[at]]
         in_reach = {
             value.untyped_storage()
             for value in itertools.compress(values, exposed)
             if isinstance(value, torch.Tensor)
         }
         late = {stage.saved[place] for place in stage.late}
-        self._places = [*stage.saved, *(at for at in witnesses if at not in late)]
+        self._places = differentiator.places = [*stage.saved, *(at for at in witnesses if at not in late)]
         # Eager would have saved something else, so the program may change this before the backward pass.
         self._copied = [
             place
@@ -159,22 +177,34 @@ class _Attacher:
                 saved[place] = _copy(saved[place])
         return saved
 
-    def attach(self, values: Sequence[Any], start: Replay) -> None:
-        kept = Kept(self._sizes(values), None if self._differentiator.stage.is_spent else start)
+    def _histories(
+        self, values: Sequence[Any], made: dict[int, torch.Tensor]
+    ) -> Sequence[tuple[int, torch.Tensor]]:
+        for at in self._earlier:
+            if at not in made:
+                made[at] = autograd.history_of(values[at])
+        return [(at, made[at]) for at in self._earlier]
+
+    def attach(self, values: Sequence[Any], histories: dict[int, torch.Tensor], start: Replay) -> None:
+        earlier = self._histories(values, histories) if self._earlier else ()
+        kept = Kept(self._sizes(values), None if self._differentiator.stage.is_spent else start, earlier)
         made = self._differentiator, kept, tuple(self._to_save(values)), tuple(self._ports(values))
         give_history(made, *self._sources(values))
 
-    def attach_under_hooks(self, values: Sequence[Any], began: list[Any], states: generators.States) -> None:
+    def attach_under_hooks(
+        self, values: Sequence[Any], histories: dict[int, torch.Tensor], start: Replay
+    ) -> None:
         """The hooks decide what is kept, as in checkpointing, so the inputs go through them too."""
-        saved, rest, among_saved = list(self._to_save(values)), began.copy(), []
+        saved, rest, among_saved = list(self._to_save(values)), start.inputs.copy(), []
         places = {id(each): place for place, each in enumerate(saved)}
-        for position, value in enumerate(began):
+        for position, value in enumerate(start.inputs):
             if isinstance(value, torch.Tensor) and not value.is_inference():
                 if id(value) not in places:
                     saved.append(value)
                 among_saved.append((position, places.get(id(value), len(saved) - 1)))
                 rest[position] = None
-        kept = Kept(self._sizes(values), Replay(rest, (), states, {}), among_saved)
+        start = Replay(rest, (), start.generators, start.strides)
+        kept = Kept(self._sizes(values), start, self._histories(values, histories), among_saved)
         give_history(
             (self._differentiator, kept, tuple(saved), tuple(self._ports(values))), *self._sources(values)
         )

@@ -9,7 +9,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
-from torch.autograd.graph import GradientEdge
 
 from graphlift.compat import autograd, fakes, names
 from graphlift.ir.export import on_demand
@@ -17,7 +16,8 @@ from graphlift.ir.graph import Input
 from graphlift.ir.memory import Memory
 from graphlift.ir.pieces import Piece
 from graphlift.runtime import generators
-from graphlift.runtime.stages import Edge, edge_of, find_stages
+from graphlift.runtime.grafting import by_edge, grafted
+from graphlift.runtime.stages import edge_of, find_stages
 from graphlift.runtime.wiring import Wiring
 
 
@@ -67,15 +67,15 @@ class Replay:
         states: generators.States,
         strides: Mapping[int, Sequence[int]],
     ) -> None:
-        """`strides` are those of the inputs that copies stand for."""
+        """`strides` are those of the inputs that copies, or what hooks give back, stand for."""
         self.inputs, self.watched, self.generators, self.strides = inputs, watched, states, strides
         self.counts = [*map(names.write_count, watched)]
 
-    def has_changed(self, eagerly: Eagerly) -> bool:
-        """Whether autograd has counted a write to an input that bears on a gradient."""
+    def changed(self) -> set[int]:
+        """The inputs to which autograd has counted a write since."""
         counts = zip(self.watched, self.counts, strict=True)
         changed = {id(tensor) for tensor, count in counts if names.write_count(tensor) != count}
-        return bool(changed) and any(id(self.inputs[at]) in changed for at in eagerly.differentiated)
+        return {at for at, each in enumerate(self.inputs if changed else ()) if id(each) in changed}
 
     def gradients(
         self,
@@ -83,40 +83,34 @@ class Replay:
         wiring: Wiring,
         stage: int,
         grads: Sequence[Any],
-        why: str,
-        originals: Mapping[int, Edge],
+        needed: Sequence[bool | None],
+        originals: Mapping[int, torch.Tensor],
     ) -> Sequence[torch.Tensor | None]:
-        """`originals` are the edges that the program's own results have, by the numbers of their values."""
+        """`originals` have the histories of the program's own results, by the numbers of their values."""
         inputs = list(self.inputs)
         with torch.enable_grad():
             for position in eagerly.written:
                 inputs[position] = inputs[position].clone()
-        edges = [*map(edge_of, inputs)]
+        edges, ends = [*map(edge_of, inputs)], by_edge([*inputs, *grads]) if originals else {}
         is_matched = len(wiring.stages) > 1  # Its stages must then be those that were compiled.
         as_traced = autograd.AsWhenTraced() if is_matched else contextlib.nullcontext()  # type: ignore[no-untyped-call]
         with generators.rewound(self.generators), fakes.unheard(), as_traced:
             outputs = eagerly(inputs)
-        stages = find_stages(edges, [*map(edge_of, outputs)], eagerly.piece.gradients)
-        values = dict(enumerate([*edges, *map(edge_of, outputs)]))
-        if [len(each.ports) for each in stages] != [len(each.ports) for each in wiring.stages]:
-            raise RuntimeError(
-                f"graphlift cannot make this backward pass, because {why}; use backend='eager'"
-            )
-        for found, wired in zip(stages, wiring.stages, strict=True):
-            values.update(zip([port.value for port in wired.ports], found.ports, strict=True))
-        results = autograd.outside_this_pass(lambda: stages[stage].propagate(grads))
-        for number, original in originals.items():
-            if len(inputs) <= number < len(inputs) + len(outputs) and (copy := values[number]) is not None:
-                copy[0].register_prehook(functools.partial(_through_hooks, original, copy[1]))
-        arrived = dict(zip(stages[stage].sources, results, strict=True))
-        return [arrived.get(values[source]) for source in wiring.stages[stage].sources]  # type: ignore[arg-type]
-
-
-def _through_hooks(original: Edge, position: int, grads: Sequence[Any]) -> tuple[Any, ...]:
-    """A higher derivative flows through the copy of a result. The hooks of the result itself must see it."""
-    passed = list(grads)
-    if passed[position] is not None and autograd.is_alive(original[0]):
-        edge = GradientEdge(*original)
-        keeps = torch.is_grad_enabled()
-        (passed[position],) = torch.autograd.grad([edge], [edge], [passed[position]], create_graph=keeps)
-    return tuple(passed)
+        found = find_stages(edges, [*map(edge_of, outputs)], eagerly.piece.gradients)
+        stages = {each.groups: each for each in found}
+        values: dict[int, Any] = dict(enumerate([*edges, *map(edge_of, outputs)]))
+        if {each.groups: len(each.ports) for each in found} != {
+            each.groups: len(each.ports) for each in wiring.stages
+        }:
+            raise RuntimeError("graphlift cannot make this backward pass; use backend='eager'")
+        for wired in wiring.stages:
+            values.update(zip([port.value for port in wired.ports], stages[wired.groups].ports, strict=True))
+        own = stages[wiring.stages[stage].groups]
+        sources = [values[source] for source in wiring.stages[stage].sources]
+        wanted = set(itertools.compress(sources, needed))
+        results = autograd.outside_this_pass(lambda: own.propagate(grads, wanted))
+        arrived = dict(zip(own.sources, results, strict=True))
+        results = [arrived.get(source) if source in wanted else None for source in sources]
+        if not originals:
+            return results
+        return grafted(results, ends, {values[number]: each for number, each in originals.items()})

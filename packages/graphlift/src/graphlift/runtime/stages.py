@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import collections
 import graphlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,10 +21,15 @@ from graphlift.ir.pieces import Gradient
 
 Edge = tuple[Any, int]
 """A node of autograd, and which of its gradients is meant."""
+SPENT = "Trying to backward through the graph a second time"
+MODIFIED = "one of the variables needed for gradient computation has been modified by an inplace operation"
+"""How autograd's two errors begin."""
 
 
 @dataclass(eq=False)
 class Stage:
+    groups: frozenset[int]
+    """Those of the results that lead to it. They name it in any run; its place among the stages may vary."""
     nodes: list[Any] = field(default_factory=list)
     """In the order that they run."""
     ports: dict[Edge, None] = field(default_factory=dict)
@@ -32,10 +37,27 @@ class Stage:
     sources: dict[Edge, None] = field(default_factory=dict)
     """Where they go: to inputs of the piece, and to the ports of other stages."""
 
-    def propagate(self, grads: Sequence[torch.Tensor | None]) -> list[torch.Tensor | None]:
-        """From a gradient for each port to one for each source, as autograd's engine does it."""
+    def reach(self) -> dict[Any, int]:
+        """For each node, a bit for each source that it leads to."""
+        bits, reach = {source: 1 << at for at, source in enumerate(self.sources)}, dict[Any, int]()
+        for node in reversed(self.nodes):
+            reach[node] = 0
+            for edge in node.next_functions:
+                reach[node] |= bits.get(edge) or reach.get(edge[0], 0)
+        return reach
+
+    def _run_for(self, wanted: Collection[Edge | None]) -> list[Any]:
+        """A pass that ends at a port, as `backward(inputs=[result])` does, still runs the node there."""
+        mask = sum(1 << at for at, source in enumerate(self.sources) if source in wanted)
+        chosen = {node for node, bits in self.reach().items() if bits & mask} or dict([*self.ports])
+        return [node for node in self.nodes if node in chosen]
+
+    def propagate(
+        self, grads: Sequence[torch.Tensor | None], wanted: Collection[Edge | None] | None = None
+    ) -> list[torch.Tensor | None]:
+        """From a gradient for each port to one for each `wanted` source, as autograd's engine does it."""
         arrived = {port: grad for port, grad in zip(self.ports, grads, strict=True) if grad is not None}
-        for node in self.nodes:
+        for node in self.nodes if wanted is None else self._run_for(wanted):
             taken = [
                 arrived.pop((node, number), None) for number in range(len(autograd.gradient_forms(node)))
             ]
@@ -77,7 +99,7 @@ def find_stages(
         for edge in _edges(node, ends):
             if edge not in starts or not starts[edge].is_cut:
                 owners[edge[0]] |= owners[node]
-    stages: dict[frozenset[int], Stage] = collections.defaultdict(Stage)
+    stages = {groups: Stage(groups) for groups in map(owners.__getitem__, nodes)}
     for node in nodes:
         stages[owners[node]].nodes.append(node)
     for edge in starts:
@@ -89,6 +111,10 @@ def find_stages(
         for edge in _edges(node, ends):
             if (earlier := stages[owners[edge[0]]]) is not stage:
                 stage.sources[edge] = earlier.ports[edge] = feeds[stage][earlier] = None
+    for stage in stages.values():
+        hidden = [edge for edge in stage.ports if edge not in starts]
+        for edge in sorted(hidden, key=lambda edge: (autograd.order_of(edge[0]), edge[1])):
+            stage.ports[edge] = stage.ports.pop(edge)
     return list(graphlib.TopologicalSorter(feeds).static_order())
 
 

@@ -26,6 +26,8 @@ def changes_what_was_saved(
     for node, value in zip(eagerly.piece.graph.inputs, start.inputs, strict=True):
         if node.meta is not None and (node.meta.dtype, node.meta.device) != (value.dtype, value.device):
             return True  # No kernel may read it.
+    if any(start.inputs[at].stride() != start.strides[at] for at in start.strides.keys() - eagerly.written):
+        return True
 
     def to_save() -> list[torch.Tensor]:
         inputs = list(start.inputs)

@@ -30,15 +30,25 @@ class HiddenPort(NamedTuple):
     device: torch.device
 
 
+class Witness(NamedTuple):
+    """An input or output that eager would have saved. A change to it is an error, as it is there."""
+
+    value: int
+    sources: int
+    """A bit for each source on the way to which it is used."""
+    is_at_port: bool
+    """Whether a pass that goes no further than the ports uses it."""
+
+
 class StageWiring(NamedTuple):
     """Its kernel takes `sizes`, `saved` and a gradient for each port, and gives one for each source."""
 
+    groups: frozenset[int]
     ports: tuple[Port, ...]
     sources: tuple[int, ...]
     sizes: tuple[int, ...] = ()
     saved: tuple[int, ...] = ()
-    witnesses: tuple[int, ...] = ()
-    """The inputs and outputs that eager would have saved. A change to one is an error, as it is there."""
+    witnesses: tuple[Witness, ...] = ()
     late: tuple[int, ...] = ()
     """The places in `saved` that eager too reads as they are by then. The others must not change."""
     failure: str | None = None
@@ -47,6 +57,8 @@ class StageWiring(NamedTuple):
     """Whether the piece itself has gone backward through it, so that `failure` is what eager raises."""
     is_reusable: bool = False
     """Whether eager saves nothing for it, and so allows any number of backward passes."""
+    saves_at_port: bool = False
+    """Whether even a pass that goes no further than the ports needs something that an earlier one frees."""
 
 
 class Wiring(NamedTuple):

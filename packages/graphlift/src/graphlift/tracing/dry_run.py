@@ -10,7 +10,7 @@ import torch
 
 from graphlift.compat import autograd, fakes, overrides
 from graphlift.ir.export import as_function
-from graphlift.ir.graph import Input, Nested, Node, is_part, map_nodes
+from graphlift.ir.graph import Nested, Node, is_part, map_nodes
 from graphlift.ir.metadata import Meta
 from graphlift.ir.sizes import is_size_arithmetic
 from graphlift.tracing.recorder import Recorder
@@ -39,8 +39,7 @@ class DryRun:
         self._values[node] = value
 
     def value(self, node: Node) -> Any:
-        if node not in self._values:
-            assert type(node) is Input
+        if node not in self._values:  # An input, or a cast that is to be put before its uses.
             is_number = node.meta is None
             self._values[node] = self._hints.get(node, 1.0) if is_number else self._blank(node.meta)
         return self._values[node]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 import warnings
@@ -10,9 +11,10 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from graphlift.compat import facts, fakes, names, overrides, shape_rules
+from graphlift.compat import autocast, facts, fakes, names, overrides, shape_rules
 from graphlift.ir.export import as_function
 from graphlift.ir.graph import Nested, map_nodes
+from graphlift.ir.modes import State
 from graphlift.tracing import probing, signatures
 from graphlift.tracing.arguments import Arguments
 from graphlift.tracing.modes import Modes
@@ -37,6 +39,8 @@ def infer(target: Any, arguments: Arguments, modes: Modes) -> Signature:
         return signature
     with overrides.modes_removed():
         signature = _work_out(target, arguments, modes, shapes)
+        if modes.state.autocast and type(target) is not Nested and not arguments.has_wrappers:
+            signature = _with_casts(signature, _Trial(target, arguments, shapes), modes.state)
     if type(target) is not Nested and names.never_changes(target):
         memo.remember(key, signature)
     return signature
@@ -88,6 +92,14 @@ def _work_out(target: Any, arguments: Arguments, modes: Modes, shapes: Shapes | 
     return signature._replace(eager=f"{name} gives a warning") if again else signature
 
 
+def _with_casts(signature: Signature, trial: _Trial, state: State) -> Signature:
+    """A cast that is made with autocast off too is the operation's own."""
+    cast, read = trial.uses_of_weights(state, dict(state.autocast))
+    if cast:
+        cast -= trial.uses_of_weights(state._replace(autocast=()), dict(state.autocast))[0]
+    return signature._replace(casts=tuple(sorted(cast)), reads_uncast=not cast.isdisjoint(read))
+
+
 def _as_views(trial: _Trial, arguments: Arguments, modes: Modes) -> Signature | None:
     """In inference mode a view of a parameter is as under `no_grad`, but fake tensors do not show that."""
     first = arguments.tensors[0].meta if len(arguments.tensors) == 1 else None
@@ -97,7 +109,8 @@ def _as_views(trial: _Trial, arguments: Arguments, modes: Modes) -> Signature | 
         signature = trial.observe()
     results = signatures.results_in(signature.result)
     is_plain = not signature.written and arguments.name not in facts.REACH_OUTSIDE
-    return signature if is_plain and results and all(each.is_view for each in results) else None
+    are_views = all(each.is_view and each.shares_with is not None for each in results)
+    return signature if is_plain and results and are_views else None
 
 
 def _require_fit(arguments: Arguments, signature: Signature) -> None:
@@ -163,6 +176,23 @@ class _Trial:
         return signatures.observe(
             mode, self._arguments.name, lambda: self.call(tensors, numbers), tensors, term_of
         )
+
+    def uses_of_weights(self, state: State, dtypes: Mapping[str, torch.dtype]) -> tuple[set[int], set[int]]:
+        """Of the operands that may be weights: those cast to `dtypes`, and those read as they are."""
+        metas = [each.meta for each in self._arguments.tensors]
+        kept = [at for at, meta in enumerate(metas) if meta.requires_grad and meta.dtype is torch.float32]
+        if not kept or state.inference or not state.caches_casts:
+            return set(), set()
+        tensors = [meta.fake(fakes.static_mode(), self.hint, is_leaf=False) for meta in metas]
+        uses = autocast.Uses({id(tensors[at]): at for at in kept}, dtypes)
+        with (
+            contextlib.suppress(Exception),
+            state.applied(),
+            fakes.static_mode().watching(self._arguments.name),
+            uses,
+        ):
+            self.call(tensors, self.hints(self.hint))
+        return uses.cast, uses.read
 
     def allowing_for_data(self, signature: Signature) -> Signature:
         """A shape rule cannot tell whether the values that it does not know will make the kernel raise."""

@@ -113,11 +113,9 @@ class Modes:
         return bool(differs or self.open_contexts or self.must_replay)
 
     def replay(self, out: Emitter) -> None:
-        self.casts.after_graph(out, are_modes_replayed=False)
         if self.are_switched():
             for switch in self._switches:
                 switch.replay(out)
-        self.casts.after_graph(out, are_modes_replayed=True)
 
     @contextlib.contextmanager
     def nested(self, *, needs_grad: bool) -> Iterator[State]:

@@ -100,6 +100,8 @@ class _Merger:
         if type(predicted) is not Result or type(real) is not Result:
             raise self._refusal()
         expected = predicted.meta.mapped(self._hint)
+        if predicted.shares_with is None:
+            predicted = predicted._replace(is_view=real.is_view)
         if predicted[1:] != real[1:] or expected.with_strides(real.meta.strides) is not real.meta:
             self.eager = f"the shape rule of {self._name} is wrong"
         if predicted.meta.is_static:

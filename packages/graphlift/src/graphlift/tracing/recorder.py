@@ -20,6 +20,7 @@ from graphlift.tracing.breaks import TENSOR_DATA, TENSOR_KIND
 from graphlift.tracing.calling import calling_lines, late_lines
 from graphlift.tracing.inference import infer
 from graphlift.tracing.inputs import Inputs
+from graphlift.tracing.kept_casts import KeptCasts
 from graphlift.tracing.modes import Modes
 from graphlift.tracing.numbers import Numbers
 from graphlift.tracing.old_gradients import OldGradients
@@ -59,6 +60,7 @@ class Recorder(GraphRecorder):
         self.size = 0
         self.nodes: list[Node] = []
         self.modes = Modes(tracer, runs_as_is=not compilations.abilities.rewrites_graphs)
+        self._kept_casts: KeptCasts | None = None
         self.overrides = Overrides(tracer)
         self.inputs = Inputs(tracer, self.nodes, dynamic)
         self.writes = Writes(tracer, self.modes)
@@ -152,8 +154,8 @@ class Recorder(GraphRecorder):
                     return tensor
         elif not _holds_only_tensors(result) or not (result or signature.written or signature.is_fallible):
             raise Unsupported(UNMODELLED, f"{name} gives something other than tensors")
-        if self.modes.state.autocast:
-            self.modes.casts.note_call(name, tensors, signature, self.modes.state)
+        if signature.casts:
+            signature = self._cast(arguments, signature)
         node = self.append(Node(target, arguments.args, arguments.kwargs))
         if arguments.has_wrappers:
             self._dispatch(node, name)
@@ -170,6 +172,14 @@ class Recorder(GraphRecorder):
         if signature.has_new_sizes:
             self._data_shapes.bind(made, name, tensors)
         return made
+
+    def _cast(self, arguments: Arguments, signature: Signature) -> Signature:
+        abilities = self.compilations.abilities
+        self.modes.casts.note_casts([arguments.tensors[at] for at in signature.casts])
+        if not abilities.rewrites_graphs or (abilities.builds_in_weights and not self.modes.state.grad):
+            return signature
+        self._kept_casts = self._kept_casts or KeptCasts(self)
+        return self._kept_casts.apply(arguments, signature)
 
     def _dispatch(self, node: Node, name: str) -> None:
         spelling = targets.name_of(node.target)
@@ -279,6 +289,8 @@ class Recorder(GraphRecorder):
         storage, before = tensor.storage, tensor.meta
         node.written += (tensor.node,)
         self.modes.casts.note_write(tensor)
+        if self._kept_casts:
+            self._kept_casts.note_write(tensor, node)
         makes_history = meta.requires_grad and self.modes.state.grad
         if makes_history:
             node.effects = node.effects._replace(writes_history=True)
@@ -344,6 +356,8 @@ class Recorder(GraphRecorder):
                 made.family = base.family = base.family or base.node
                 if not result.meta.requires_grad:
                     self._views.setdefault(base.family, [base]).append(made)
+        elif result.is_view and result.same_as is None and result.meta.requires_grad:
+            node.effects = node.effects._replace(views_its_own=True)
         return made
 
     def _make_wrapper(self, made: Tensor, wrapping: wrappers.Wrapping) -> None:
@@ -359,6 +373,8 @@ class Recorder(GraphRecorder):
         self._outputs = {}
         with self.overrides.replaying(out):
             self.modes.replay(out)
+            if self._kept_casts:
+                self._kept_casts.hand_over(out)
 
     def output(self, tensor: Tensor, out: Emitter) -> str:
         assert tensor.node is not None
@@ -381,6 +397,8 @@ class Recorder(GraphRecorder):
     def finish(self, out: Emitter, rerun: str) -> Sequence[str]:
         for assumption in self.assumptions:
             assumption.settle()
+        if self._kept_casts:
+            self.nodes[:] = self._kept_casts.placed_among(self.nodes)
         if not self.size and not self._outputs:
             return ()
         late, outputs = self.numbers.move_out(self._outputs)
@@ -410,8 +428,7 @@ class Recorder(GraphRecorder):
         )
         self.overrides.make_plain(origins, values)
         self.graph_call = TorchGraphCall(out.fresh_name("graph"), job, origins, self.compilations, values)
-        first = [*self.modes.casts.before_graph(out), *self.old_gradients.lines(out)]
-        return [*first, *calling_lines(out, self.graph_call, results, rerun)]
+        return [*self.old_gradients.lines(out), *calling_lines(out, self.graph_call, results, rerun)]
 
     def _built_in_flags(self, inputs: Sequence[Node]) -> list[object]:
         if not self.compilations.abilities.rewrites_graphs:

@@ -26,6 +26,7 @@ class Result(NamedTuple):
     same_as: int | None
     shares_with: int | None
     is_view: bool
+    """With no `shares_with`, it is a view of a tensor that the operation made."""
 
 
 class Symbolic(NamedTuple):
@@ -55,6 +56,10 @@ class Signature(NamedTuple):
     """Why only its own kernel does all that it does, if so."""
     has_new_sizes: bool = False
     """Whether its shape rule made up numbers for what depends on data."""
+    casts: tuple[int, ...] = ()
+    """The arguments whose casts autocast would keep, if they are leaves."""
+    reads_uncast: bool = False
+    """Whether it also uses one of those as it is."""
 
 
 def results_in(result: Any) -> list[Result]:
@@ -153,7 +158,7 @@ class Reader:
             shared = self.storages.index(storage) if storage in self.storages else None
             is_view = fakes.view_base(value) is not None
             self.saw_new_leaf |= same is None and meta.requires_grad and value.is_leaf and not is_view
-            return Result(meta, same, shared, is_view and shared is not None)
+            return Result(meta, same, shared, is_view)
         if isinstance(value, (tuple, list)):
             return Group(type(value), tuple(map(self.describe, value)))
         if isinstance(value, torch.SymInt):

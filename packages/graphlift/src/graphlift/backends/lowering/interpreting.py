@@ -10,11 +10,12 @@ import torch
 from torch import fx
 
 from graphlift.backends import floats
-from graphlift.compat import facts, higher_order, lowering, symbols
+from graphlift.compat import autograd, facts, fakes, higher_order, lowering, names, symbols
 from graphlift.ir.export import as_function
 from graphlift.ir.graph import Graph, Input, Nested, Node, map_nodes
 from graphlift.ir.metadata import Meta
 from graphlift.ir.sizes import symbolic_value
+from graphlift.runtime.stages import MODIFIED
 
 
 class Interpreter:
@@ -37,7 +38,9 @@ class Interpreter:
                 value = self._call(node, values.__getitem__)
                 if node.meta is not None and node.alias is None:
                     strides = [symbolic_value(each, values.__getitem__) for each in node.meta.strides]
-                    value = with_strides(value, strides)
+                    value = _in_place_of(value, with_strides(value, strides))
+                if node.written and str(getattr(node.target, "__name__", "")).startswith("_foreach_"):
+                    autograd.bump_versions([values[each] for each in node.written])  # Their kernels do it.
                 values[node] = value
         return [values[node] for node in graph.outputs]
 
@@ -67,6 +70,24 @@ class Interpreter:
                 break
             self.regions[node] = region
         return outputs
+
+
+def _in_place_of(result: torch.Tensor, copy: torch.Tensor) -> torch.Tensor:
+    """If the operation has saved its `result`, its backward must see what becomes of the copy."""
+    if copy is result or result.grad_fn is None:
+        return copy
+    count, same = names.write_count(copy), copy.detach()
+
+    def unchanged(_: object) -> torch.Tensor:
+        if names.write_count(same) != count:
+            raise RuntimeError(MODIFIED)
+        return same
+
+    for slot in autograd.saved_slots(result.grad_fn):
+        saved = slot.data
+        if fakes.storage_id(saved) == fakes.storage_id(result) and saved.ndim == result.ndim:
+            slot.register_hooks(lambda _: same, unchanged)
+    return copy
 
 
 def _holds_symbol(data: Any) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -12,24 +13,26 @@ from graphlift.backends.lowering.interpreting import Interpreter
 from graphlift.compat import autograd, fakes, lowering, symbols
 from graphlift.ir.metadata import dense_strides
 from graphlift.ir.pieces import Piece
-from graphlift.runtime.stages import Edge, Stage, edge_of, find_stages
-
-_SPENT = "Trying to backward through the graph a second time"
+from graphlift.runtime.stages import SPENT, Edge, Stage, edge_of, find_stages
+from graphlift.runtime.wiring import Witness
 
 
 class TracedStage(NamedTuple):
+    groups: frozenset[int]
     ports: list[tuple[Edge, torch.Tensor, tuple[int, ...] | None]]
     """Each with its tangent, and the order of that one's dimensions if it is not the usual."""
     sources: list[Edge]
     has_gradient: list[bool]
     reads: set[int]
-    """The numbers of the inputs and outputs that it reads, which are those that eager saves."""
+    """The numbers of the inputs and outputs that it reads."""
+    witnesses: tuple[Witness, ...]
     is_reusable: bool
+    saves_at_port: bool
     failure: str | None = None
 
     @property
     def is_spent(self) -> bool:
-        return self.failure is not None and self.failure.startswith(_SPENT)
+        return self.failure is not None and self.failure.startswith(SPENT)
 
 
 class Joint:
@@ -62,7 +65,10 @@ class Joint:
 
     def values_read_by(self, nodes: Iterable[fx.Node]) -> set[int]:
         """The numbers of the inputs and outputs whose memory they are given."""
-        given = lowering.tensors_in([each.meta.get("val") for node in nodes for each in node.all_input_nodes])
+        return self._numbers_of([each.meta.get("val") for node in nodes for each in node.all_input_nodes])
+
+    def _numbers_of(self, values: Sequence[Any]) -> set[int]:
+        given = lowering.tensors_in(values)
         return {number for each in given for number in self._numbers.get(fakes.storage_id(each), ())}
 
     def _run(self, *inputs: Any) -> list[Any]:
@@ -83,7 +89,8 @@ class Joint:
         return results
 
     def _differentiate(self, stage: Stage, graph: fx.Graph) -> list[torch.Tensor]:
-        before, is_reusable = set(graph.nodes), autograd.can_run_again(stage.nodes)
+        before, at_ports = set(graph.nodes), [node for node, _ in stage.ports]
+        keeping = autograd.can_run_again(stage.nodes), not autograd.can_run_again(at_ports)
         ports = [(edge, *self._tangent(edge)) for edge in stage.ports]
         try:
             grads = stage.propagate([tangent for _, tangent, _ in ports])
@@ -92,8 +99,11 @@ class Joint:
         except RuntimeError as error:  # Any other is a fault of tracing, and the piece runs as it is.
             for node in [node for node in reversed(graph.nodes) if node not in before]:
                 graph.erase_node(node)
-            failure = str(error) if str(error).startswith(_SPENT) else f"it cannot be traced: {error}"[:200]
-            self.stages.append(TracedStage(ports, list(stage.sources), [], set(), is_reusable, failure))
+            failure = str(error) if str(error).startswith(SPENT) else f"it cannot be traced: {error}"[:200]
+            witnesses = () if failure.startswith(SPENT) else self._witnesses(stage, set())
+            self.stages.append(
+                TracedStage(stage.groups, ports, list(stage.sources), [], set(), witnesses, *keeping, failure)
+            )
             return []
         self._tangents += [lowering.node_of(tangent) for _, tangent, _ in ports]
         # A size may be read off any tensor that has it.
@@ -102,11 +112,27 @@ class Joint:
             for node in graph.nodes
             if node not in before and type(node.meta.get("val")) is not torch.SymInt
         ]
-        reads = self.values_read_by(added)
+        reads, has_gradient = self.values_read_by(added), [each is not None for each in grads]
+        witnesses = self._witnesses(stage, reads)
         self.stages.append(
-            TracedStage(ports, list(stage.sources), [each is not None for each in grads], reads, is_reusable)
+            TracedStage(stage.groups, ports, list(stage.sources), has_gradient, reads, witnesses, *keeping)
         )
         return [grad for grad in grads if grad is not None]
+
+    def _witnesses(self, stage: Stage, reads: set[int]) -> tuple[Witness, ...]:
+        """A node checks all that it has saved, whether or not it goes on to read that."""
+        found: dict[int, Witness] = {}
+        at_ports = {node for node, _ in stage.ports}
+        for node, sources in stage.reach().items():
+            numbers = reads if autograd.hides_what_it_saves(node) else set()
+            with contextlib.suppress(RuntimeError):  # It has been freed.
+                numbers = numbers | self._numbers_of([each.data for each in autograd.saved_slots(node)])
+            for number in numbers:
+                _, others, is_at_port = found.get(number, Witness(number, 0, False))
+                found[number] = Witness(number, others | sources, is_at_port or node in at_ports)
+        return tuple(
+            sorted([*found.values(), *(Witness(number, -1, False) for number in reads - found.keys())])
+        )
 
     def _tangent(self, edge: Edge) -> tuple[torch.Tensor, tuple[int, ...] | None]:
         """A gradient most often arrives with the layout of its tensor."""

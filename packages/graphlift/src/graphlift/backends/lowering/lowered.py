@@ -95,7 +95,12 @@ class Lowered:
                     self._hidden.append(HiddenPort(tuple(sizes), tangent.dtype, tangent.device))
             ports = tuple(Port(numbers[edge], order) for edge, _, order in stage.ports)
             wiring = StageWiring(
-                ports, tuple(map(numbers.__getitem__, stage.sources)), is_reusable=stage.is_reusable
+                stage.groups,
+                ports,
+                tuple(map(numbers.__getitem__, stage.sources)),
+                witnesses=stage.witnesses,
+                is_reusable=stage.is_reusable,
+                saves_at_port=stage.saves_at_port,
             )
             if stage.failure or not any(stage.has_gradient):
                 self.backwards.append(None)
@@ -112,12 +117,7 @@ class Lowered:
                 for place, number in enumerate(half.saved)
                 if number in stage.reads and (half.late[place] or number in checkpointed)
             )
-            witnesses = tuple(sorted(stage.reads))
-            wired.append(
-                wiring._replace(
-                    sizes=tuple(half.sizes), saved=tuple(half.saved), witnesses=witnesses, late=late
-                )
-            )
+            wired.append(wiring._replace(sizes=tuple(half.sizes), saved=tuple(half.saved), late=late))
         return tuple(wired)
 
 
