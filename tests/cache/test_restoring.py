@@ -123,6 +123,14 @@ RESTORED = {
     def main(jit):
         return jit(f)(torch.ones(2, 2))
     """,
+    "casts that autocast keeps": """
+    def f(w, x):
+        return x @ w
+    def main(jit):
+        compiled, w, x = jit(f), torch.ones(2, 2, requires_grad=True), torch.ones(2, 2)
+        with torch.autocast("cpu"):
+            return compiled(w, x).tolist(), w.data.add_(1), compiled(w, x).tolist()
+    """,
     "function mode": """
     class Noting(torch.overrides.TorchFunctionMode):
         names = []

@@ -7,7 +7,7 @@ import torch
 from torch.utils.checkpoint import checkpoint
 
 import graphlift
-from scenarios import Cases, compare, leaf, table, twice, whole
+from scenarios import Cases, attempt, compare, leaf, table, twice, whole
 
 casting = functools.partial(torch.autocast, "cpu")
 FRESH, STALE = Cases(), Cases()
@@ -165,7 +165,7 @@ def used_later_only_by_the_caller(jit):
 def changed_by_the_graph_after_the_caller_cast_it(jit):
     w, x = pair()
     with casting():
-        return x @ w, jit(lambda w, x: (bump(w), x @ w))(w, x)
+        return x @ w, jit(lambda w, x: (bump(w), x @ w), fullgraph=True)(w, x)
 
 
 @STALE
@@ -210,6 +210,22 @@ def a_whole_step_in_the_callers_block(jit):
         return [compiled(w, x) for _ in range(3)], w
 
 
+@STALE
+def a_leaf_whose_size_varies(jit):
+    compiled, w, seen = jit(lambda w, x: x @ w), leaf(3, 3), []
+    with casting():
+        for x in (leaf(2, 3), leaf(4, 3), leaf(5, 3)):
+            seen += [compiled(w, x), bump_unseen(x), compiled(w, x)]
+    return seen
+
+
+@STALE
+def the_graph_fails(jit):
+    compiled, (w, x) = jit(lambda w, x, row: (x @ w)[row]), pair()
+    with casting():
+        return [(attempt(compiled, w, x, torch.tensor([row])), bump_unseen(w)) for row in (9, 0, 9, 1)]
+
+
 @STALE.on(pair)
 def a_leaf_that_the_graph_makes(w, x):
     with casting():
@@ -251,5 +267,4 @@ def test_a_step_in_the_callers_block_keeps_its_compiled_backward():
     with casting():
         compiled(*pair())
     report = graphlift.explain(compiled)
-    assert not report.breaks
-    assert [each for each in report.eager_kernels if "autocast" not in str(each)] == []
+    assert not report.breaks and not report.eager_kernels

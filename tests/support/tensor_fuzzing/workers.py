@@ -1,15 +1,18 @@
 """Runs jobs in a forked process, so that one which crashes or hangs is reported, and the rest go on."""
 
+import ctypes
 import gc
 import logging
 import multiprocessing
 import signal
+import sys
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 
 import torch
 
 _MOST_SECONDS = 600
+_FILL_NEW_MEMORY = -6  # M_PERTURB
 _JOBS_TO_A_PROCESS = 1000  # Compiled code is never unloaded.
 
 
@@ -36,6 +39,8 @@ class Worker:
 
 def _prepare():
     torch.set_num_threads(1)
+    if sys.platform == "linux":  # `as_strided` can reach memory that a kernel has allocated and not written.
+        ctypes.CDLL(None).mallopt(_FILL_NEW_MEMORY, 0xC0)
     logging.disable()  # torch logs each error that it then raises.
     gc.freeze()
     gc.set_threshold(20_000)

@@ -8,7 +8,9 @@ from typing import Any
 
 from graphlift.backends.compilations import Compilations
 from graphlift.compat import overrides
+from graphlift.ir.graph import Input
 from graphlift.ir.job import Job
+from graphlift.runtime.kept_casts import cast_now
 from graphlift.runtime.runner import Runner, float_tensor
 from graphlift_guards import Check, Expression, Guard, Holds
 from graphlift_guards.extend import fold_expression, leaves_of
@@ -25,10 +27,17 @@ class TorchGraphCall:
     """The inputs of the call that was traced, until the graph is compiled."""
     runner: Runner | None = None
 
+    @property
+    def given(self) -> Sequence[Input]:
+        """The inputs that have origins."""
+        return self.job.graph.inputs[: len(self.origins)]
+
     def bind(self, values: Sequence[object]) -> tuple[Runner, list[Guard]]:
         examples, self.examples = self._inputs_for(values) if self.examples is None else self.examples, None
+        with overrides.DisableAll():
+            examples = [*examples, *(cast_now(examples[at], dtype) for at, dtype in self.job.casts)]
         self.runner, conditions = self.compilations.runner_for(self.job, examples)
-        origins = dict(zip(self.job.graph.inputs, self.origins, strict=True)) if conditions else {}
+        origins = dict(zip(self.given, self.origins, strict=True)) if conditions else {}
         restated = [fold_expression(each, origins.__getitem__, lambda *parts: parts) for each in conditions]
         return self.runner, [*map(Holds, restated)]
 
@@ -37,5 +46,5 @@ class TorchGraphCall:
         with overrides.DisableAll():
             known = dict(zip(sources, Check([], sources)(values) or (), strict=True))
             found = [fold_expression(origin, known.__getitem__) for origin in self.origins]
-            pairs = zip(self.job.graph.inputs, found, strict=True)
+            pairs = zip(self.given, found, strict=True)
             return [float_tensor(value) if node.target is float else value for node, value in pairs]

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 
+from graphlift.ir.confined import Confined
 from graphlift.ir.graph import Input, Nested, Node, identity, is_part
 from graphlift.ir.job import Job
 from graphlift.ir.memory import Memory
@@ -42,6 +43,7 @@ class Cuts:
         self._starts = {job.graph.nodes[position] for position in starts if position < len(job.graph.nodes)}
         inputs, recovery = job.graph.inputs, job.recovery
         self._uncopied = {inputs[position] for position in (*recovery.rewritten, *recovery.watched)}
+        self._confined = Confined(job.graph, memory)
         self.eager = {node: why for node in job.graph.nodes if (why := self._objection(node))} | refused
         self.eager |= dict.fromkeys(
             self._views_without_history(), "a view from no_grad is used with grad mode on"
@@ -56,7 +58,12 @@ class Cuts:
 
     def _objection(self, node: Node) -> str | None:
         effects = node.effects
-        if effects.eager or effects.acts_outside or effects.is_check or node.number:
+        if (
+            (effects.eager and node not in self._confined.tensors)
+            or effects.acts_outside
+            or effects.is_check
+            or node.number
+        ):
             return effects.eager or "an operation acts on more than tensors"
         if type(node.target) is Nested:
             inner = (each for graph in node.target.graphs for each in graph.nodes)
@@ -165,6 +172,12 @@ class Cuts:
         """Adds the cuts and the eager nodes that only the whole cutting shows to be needed."""
         before, memory, graph = len(self._starts) + len(self.eager), self._memory, self._graph
         self._find_crossing()
+        for node, tensor in self._confined.tensors.items():
+            is_apart = any(
+                self.home.get(each) is not self.home.get(node) for each in (tensor, memory.root[node])
+            )
+            if is_apart or (node in self._confined.stay_inside and tensor in self.crossing):
+                self.eager.setdefault(node, node.effects.eager or "")
         for node in self._views_before_writes():
             self.eager[node.args[0] if is_part(node) else node] = "a view is kept after a write"
         for node in self.crossing:

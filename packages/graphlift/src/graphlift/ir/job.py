@@ -42,3 +42,5 @@ class Job(NamedTuple):
     """The global flags that the segment is guarded on, and that a compiler may build into its result."""
     runs_once: bool = False
     """Whether it is unlikely to be needed again, like the step that makes the state of an optimizer."""
+    casts: tuple[tuple[int, torch.dtype], ...] = ()
+    """The runner adds the last inputs. Each is autocast's kept cast of the input at a position."""

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
 
 from graphlift.compat import autocast, overrides
-from graphlift.runtime.runner import NeverStarted
+from graphlift.ir.job import Job
 
 
 @contextlib.contextmanager
@@ -27,16 +28,25 @@ def _casting(device: str, dtype: torch.dtype) -> Iterator[None]:
             yield
 
 
-def kept_casts(device: str, dtype: torch.dtype, *weights: torch.Tensor) -> list[torch.Tensor]:
-    """It comes first in its graph. An old cast may have another form than the kernels were made for."""
-    with _casting(device, dtype):
-        casts = autocast.through_cache(weights)
-    for weight, cast in zip(weights, casts, strict=True):
-        if cast.dtype is not dtype or cast.shape != weight.shape or cast.device != weight.device:
-            raise NeverStarted
-        if cast.stride() != weight.stride() and cast.stride() != torch.empty_like(weight).stride():
-            raise NeverStarted
+def kept_casts(job: Job, inputs: Sequence[Any]) -> list[torch.Tensor]:
+    casts = []
+    for (device, dtype), group in itertools.groupby(
+        job.casts, lambda cast: (inputs[cast[0]].device, cast[1])
+    ):
+        with _casting(device.type, dtype):
+            casts += autocast.through_cache([inputs[at] for at, _ in group])
     return casts
+
+
+def are_as_new(job: Job, inputs: Sequence[Any], casts: Sequence[torch.Tensor]) -> bool:
+    """An old cast may have another form than the kernels were made for."""
+    for (at, dtype), cast in zip(job.casts, casts, strict=True):
+        weight = inputs[at]
+        if cast.dtype is not dtype or cast.shape != weight.shape or cast.device != weight.device:
+            return False
+        if cast.stride() != weight.stride() and cast.stride() != torch.empty_like(weight).stride():
+            return False
+    return True
 
 
 def keep_cast(weight: torch.Tensor, dtype: torch.dtype, old: torch.Tensor | None) -> None:

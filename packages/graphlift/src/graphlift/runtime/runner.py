@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import traceback
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -14,6 +15,7 @@ from graphlift.ir.job import Job
 from graphlift.ir.modes import SavedAutocast
 from graphlift.runtime import generators
 from graphlift.runtime.checks import CheckFailed
+from graphlift.runtime.kept_casts import are_as_new, kept_casts
 from graphlift.runtime.overlap import Overlap, pick
 
 
@@ -75,6 +77,14 @@ class Runner:
                 return run(*inputs)
 
             self.run = if_apart
+        if self.job.casts:
+            self.run = functools.partial(self._with_casts, self.run)
+
+    def _with_casts(self, run: Callable[..., Any], *inputs: Any) -> Any:
+        casts = kept_casts(self.job, inputs)
+        if not are_as_new(self.job, inputs, casts):
+            raise NeverStarted
+        return run(*inputs, *casts)
 
     def fail_with(self, error: Exception) -> None:
         """The backend could not compile the graph. It is blamed once the graph has run without it."""
@@ -102,6 +112,7 @@ class Runner:
 
     def recover(self, failure: BaseException, inputs: Sequence[Any], saved: _Saved | None) -> Any:
         """The outputs, if it was the backend that failed; None if the segment is to run again natively."""
+        inputs = (*inputs, *kept_casts(self.job, inputs))
         if type(failure) is NeverStarted:
             if not failure.args:
                 return None

@@ -16,7 +16,7 @@ from graphlift_variables.extend import spell
 
 def calling_lines(out: Emitter, call: TorchGraphCall, results: list[str], rerun: str) -> list[str]:
     parts: list[str | list[Source]] = []
-    for origin, node in zip(call.origins, call.job.graph.inputs, strict=True):
+    for origin, node in zip(call.origins, call.given, strict=True):
         if node.target is float:
             parts.append(f"{out.constant(float_tensor)}({spell(origin, out)})")
         elif not isinstance(origin, Source):

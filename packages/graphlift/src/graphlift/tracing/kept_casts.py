@@ -1,34 +1,46 @@
 """Makes compiled kernels use a weight as autocast does: as it was when the outermost block first cast it.
 
-In a block that was open before the graph, the casts come from autocast's own cache, ahead of all else. In the
+In a block that was open before the graph, the casts are inputs, from autocast's own cache. In the
 graph's own block the kernels make them, from the old values where a write has come between.
 """
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Any, Protocol
 
 import torch
 
 from graphlift.compat import autocast
-from graphlift.ir.graph import Effects, Node, map_nodes
+from graphlift.ir.graph import Input, Node, map_nodes
 from graphlift.ir.metadata import Meta
-from graphlift.runtime.kept_casts import as_cast_of, cast_now, keep_cast, kept_casts
+from graphlift.runtime.kept_casts import as_cast_of, cast_now, keep_cast
 from graphlift.tracing.arguments import Arguments
 from graphlift.tracing.breaks import TORCH_RUNTIME
+from graphlift.tracing.inputs import Inputs
+from graphlift.tracing.modes import Modes
 from graphlift.tracing.signatures import Signature
 from graphlift.tracing.tensor import Storage, Tensor
+from graphlift.tracing.writes import Writes
 from graphlift_effects import Emitter
 from graphlift_guards import Is
-from graphlift_variables import Constant, Unsupported
+from graphlift_interpreter.extend import FrameTracer
+from graphlift_variables import Constant, Unsupported, Variable
 
-if TYPE_CHECKING:
-    from graphlift.tracing.recorder import Recorder
 
-_FROM_CACHE = Effects(eager="the casts of weights come from the cache of an open autocast block")
+class _Recorder(Protocol):
+    tracer: FrameTracer
+    modes: Modes
+    inputs: Inputs
+    writes: Writes
+    new_leaves: list[Tensor]
+
+    def append(self, node: Node) -> Node: ...
+
+    def meta_of(
+        self, target: Any, name: str, args: Sequence[Variable], kwargs: Mapping[str, Variable]
+    ) -> Meta: ...
 
 
 @dataclass(eq=False)
@@ -39,18 +51,21 @@ class _Cast:
     """These two are the weight's when it was cast."""
     dtype: torch.dtype
     is_from_cache: bool
+    is_late: bool
+    """Whether the trace wrote to the weight first, so that it cannot be asked for before the graph."""
     first_write: Node | None = None
     values: Tensor | None = None
 
 
 class KeptCasts:
-    def __init__(self, recorder: Recorder) -> None:
+    def __init__(self, recorder: _Recorder) -> None:
         self._recorder, self._blocks = recorder, recorder.modes.casts
         self._casts: dict[Storage, list[_Cast]] = {}
         self._block = 0
-        self._fetches: dict[tuple[str, torch.dtype], Node] = {}
-        self._insertions: dict[Node | None, list[Node]] = {}
-        """By the node that they must come before; None for the start. A subgraph must not see nodes move."""
+        self.inputs: dict[Input, tuple[Node, torch.dtype]] = {}
+        """Each with the weight that it is a cast of."""
+        self._insertions: dict[Node, list[Node]] = {}
+        """By the node that they must come before. They wait, as a subgraph must not see nodes move."""
 
     def _kept(self) -> dict[Storage, list[_Cast]]:
         if self._block != self._blocks.ended and (not self._outlasts_trace() or self._blocks.has_left_outer):
@@ -70,10 +85,11 @@ class KeptCasts:
         """Puts casts in the place of the weights among `arguments`."""
         weights = [arguments.tensors[at] for at in signature.casts if self._is_weight(arguments.tensors[at])]
         casts = [cast for cast in map(self._cast_of, weights) if cast.is_from_cache or cast.first_write]
-        if signature.eager or signature.reads_uncast:
+        if signature.eager or signature.reads_uncast or any(cast.is_late for cast in casts):
             if not all(cast.is_from_cache for cast in casts):
                 raise Unsupported(TORCH_RUNTIME, f"{arguments.name} needs an old cast from autocast's cache")
-            return signature._replace(eager=signature.eager or _FROM_CACHE.eager) if casts else signature
+            why = signature.eager or f"{arguments.name} must go through autocast's cache itself"
+            return signature._replace(eager=why) if casts else signature
         instead = {cast.weight.node: self._operand(cast) for cast in casts}
         given = arguments.args, arguments.kwargs
         arguments.args, arguments.kwargs = map_nodes(given, lambda node: instead.get(node, node))
@@ -96,12 +112,11 @@ class KeptCasts:
             if cast.dtype is not dtype or (cast.first_write and cast.meta is not weight.meta):
                 raise Unsupported(TORCH_RUNTIME, "autocast has kept a cast of another dtype or shape")
             return cast
-        is_from_cache = weight not in recorder.new_leaves and self._outlasts_trace()
-        if is_from_cache and weight.storage in recorder.writes.storages:
-            raise Unsupported(TORCH_RUNTIME, "autocast may have kept a cast of a weight that has changed")
+        is_from_cache = weight.source is not None and self._outlasts_trace()
+        is_late = is_from_cache and weight.storage in recorder.writes.storages
         recorder.writes.need_apart |= is_from_cache and bool(recorder.writes.inputs)
         node = weight.node if weight.source is None else recorder.inputs.used[weight.source][0]
-        casts.append(_Cast(weight, node, weight.meta, dtype, is_from_cache))
+        casts.append(_Cast(weight, node, weight.meta, dtype, is_from_cache, is_late))
         return casts[-1]
 
     def _operand(self, cast: _Cast) -> Node:
@@ -115,12 +130,15 @@ class KeptCasts:
     def _values(self, cast: _Cast) -> Tensor:
         if cast.values is None:
             cast.values = Tensor(self._recorder.tracer, torch.Tensor)
-            node = self._fetched(cast) if cast.is_from_cache else Node(cast_now, (cast.node, cast.dtype))
-            node.meta = cast.values.known_meta = self._meta_of(cast)
-            cast.values.node, before = node, None if cast.is_from_cache else cast.first_write
-            if before is not None:
-                node.modes, node.scope = before.modes, before.scope
-            self._insertions.setdefault(before, []).append(node)
+            meta = cast.values.known_meta = self._meta_of(cast)
+            if cast.is_from_cache:
+                cast.values.node = Input(torch.Tensor, "cast_", meta)
+                self.inputs[cast.values.node] = cast.node, cast.dtype
+            else:
+                assert cast.first_write is not None
+                node = cast.values.node = Node(cast_now, (cast.node, cast.dtype), meta=meta)
+                node.modes, node.scope = cast.first_write.modes, cast.first_write.scope
+                self._insertions.setdefault(cast.first_write, []).append(node)
         return cast.values
 
     def _meta_of(self, cast: _Cast) -> Meta:
@@ -132,16 +150,6 @@ class KeptCasts:
         finally:
             self._recorder.inputs.seen = seen
         return meta.needing_grad(False)
-
-    def _fetched(self, cast: _Cast) -> Node:
-        kind = cast.meta.device.type, cast.dtype
-        if kind not in self._fetches:
-            fetch = self._fetches[kind] = Node(kept_casts, kind)
-            fetch.effects, fetch.modes = _FROM_CACHE, self._recorder.modes.entry
-            self._insertions.setdefault(None, []).append(fetch)
-        fetch = self._fetches[kind]
-        fetch.args += (cast.node,)
-        return Node(operator.getitem, (fetch, len(fetch.args) - len(kind) - 1))
 
     def hand_over(self, out: Emitter) -> None:
         """Fills the cache of a block that is still open. It must be open for real by then."""
@@ -155,4 +163,4 @@ class KeptCasts:
 
     def placed_among(self, nodes: Sequence[Node]) -> list[Node]:
         waiting, self._insertions = self._insertions, {}
-        return [*waiting.get(None, ()), *(each for node in nodes for each in (*waiting.get(node, ()), node))]
+        return [each for node in nodes for each in (*waiting.get(node, ()), node)]

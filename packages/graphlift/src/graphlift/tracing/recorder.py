@@ -412,19 +412,24 @@ class Recorder(GraphRecorder):
 
     def _call_graph(self, out: Emitter, outputs: list[Node], results: list[str], rerun: str) -> list[str]:
         unused = keep_unused(self.nodes, outputs) if any(node.must_run for node in self.nodes) else []
+        casts = self._kept_casts.inputs if self._kept_casts else {}
         if self.inputs.symbolic is not None:
             self.inputs.symbolic.restate_sizes(
-                [*(node for node, _ in self.inputs.used.values()), *self.nodes]
+                [*(node for node, _ in self.inputs.used.values()), *casts, *self.nodes]
             )
         origins, inputs, values = self.inputs.gather()
         settings = (*self.modes.settings, *self.modes.flags_read.items(), *self._built_in_flags(inputs))
         block = self.modes.state.block
         keeps_casts = bool(block) and any(node.modes and node.modes.block == block for node in self.nodes)
+        places: dict[Node, int] = {node: position for position, node in enumerate(inputs if casts else ())}
         job = Job(
-            Graph(inputs, self.nodes, outputs + unused, self.modes.entry, len(unused), keeps_casts),
+            Graph(
+                [*inputs, *casts], self.nodes, outputs + unused, self.modes.entry, len(unused), keeps_casts
+            ),
             self.writes.recovery(origins),
             settings,
             self.runs_once or self.tracer.runs_once,
+            tuple([(places[weight], dtype) for weight, dtype in casts.values()]),
         )
         self.overrides.make_plain(origins, values)
         self.graph_call = TorchGraphCall(out.fresh_name("graph"), job, origins, self.compilations, values)
