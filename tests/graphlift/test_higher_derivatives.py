@@ -66,6 +66,13 @@ def a_second_derivative_that_is_none_stays_so(jit):
 
 
 @CASES
+def a_large_result(jit):
+    w = leaf(100, 100)
+    first, last = jit(FUNCTIONS["behind_what_is_saved"])(w)
+    return torch.autograd.grad(torch.autograd.grad(last.sum(), w, create_graph=True)[0].sum(), first)
+
+
+@CASES
 def a_weight_is_cast_twice(jit):
     w = leaf(3, 3)
     with torch.autocast("cpu"):

@@ -25,6 +25,7 @@ OPTIONS = ("clear_saved_tensors_on_access", "boxed_grads_call")
 DUAL_LEVEL = vars(forward_ad), "_current_level"
 """A global that is negative outside `forward_ad.dual_level`."""
 
+_QUICKER_TO_COPY = 4096
 _pending = threading.local()
 
 
@@ -102,6 +103,8 @@ def hollow(sizes: Sequence[int], dtype: torch.dtype, device: torch.device) -> to
 
 def history_of(tensor: torch.Tensor) -> torch.Tensor:
     """A tensor whose gradient goes to `tensor` as it now stands, but that does not keep its memory."""
+    if tensor.is_cpu and tensor.numel() <= _QUICKER_TO_COPY:
+        return tensor.clone()
     return _alias(tensor, True)  # type: ignore[no-any-return]
 
 
@@ -170,14 +173,13 @@ def call_node(node: Any, grads: Sequence[torch.Tensor | None]) -> Sequence[torch
 
 def gradients_needed(node: Any) -> list[bool | None]:
     """Whether the backward pass that is running needs each gradient of `node`. None where there is none."""
-    return [following and _is_needed(following) for following, _ in node.next_functions]
-
-
-def _is_needed(node: Any) -> bool:
-    try:
-        return torch._C._will_engine_execute_node(node)
-    except RuntimeError:  # It is a leaf that `autograd.grad` was asked about.
-        return True
+    answers: list[bool | None] = []
+    for following, _ in node.next_functions:
+        try:
+            answers.append(following and torch._C._will_engine_execute_node(following))
+        except RuntimeError:  # It is a leaf that `autograd.grad` was asked about.
+            answers.append(True)
+    return answers
 
 
 @functools.lru_cache(maxsize=1024)
