@@ -97,6 +97,23 @@ def a_result_that_is_a_view_stays_one(jit):
 
 
 @CASES
+def such_a_view_gets_the_gradient_of_what_came_from_it(jit):
+    def f(x, w):
+        return (y := F.linear(x, w, w[0])), (y @ w).abs()
+
+    seen = []
+    for x in (whole(2, 0, 3), whole(2, 1, 3)):
+        first, last = jit(f, fullgraph=True)(x, leaf(3, 3))
+        seen.append(torch.autograd.grad(last.sum(), first))
+    return seen
+
+
+@CASES
+def a_view_of_an_empty_leaf_is_no_write(jit):
+    return jit(lambda w: w.view(0, 6) * 2, fullgraph=True)(leaf(2, 0, 3))
+
+
+@CASES
 def one_of_several_views_is_kept_after_a_write(jit):
     def f(w):
         part = (y := w * 2).split(1)[0]

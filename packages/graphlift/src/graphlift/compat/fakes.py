@@ -116,7 +116,8 @@ def static_mode() -> WatchedMode:
 def _note(conduct: Conduct, op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
     schema, name = op._schema, op._opname
     is_random = torch.Tag.nondeterministic_seeded in op.tags
-    if schema.is_mutable or is_random or "batch_norm" in name:
+    is_mutable = schema.is_mutable and name != "as_strided"  # The schema of the prim calls it a write.
+    if is_mutable or is_random or "batch_norm" in name:
         given = {**dict(zip([each.name for each in schema.arguments], args, strict=False)), **kwargs}
         written = [each.name for each in schema.arguments if each.alias_info and each.alias_info.is_write]
         if given.get("training"):  # Batch norm's schema does not admit to this.

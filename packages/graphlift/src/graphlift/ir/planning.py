@@ -124,12 +124,11 @@ class _Planner:
         for position, node in enumerate(results):
             self._plan.made[node] = Node(operator.getitem, (call, position), meta=node.meta)
             self._plan.nodes.append(self._plan.made[node])
-            gradient = piece.gradients[position]
-            if node.effects.views_its_own and node in self._observed and gradient and not gradient.is_cut:
+            if node.effects.views_its_own and node in self._observed and not self._tracks(nodes, node):
                 self._as_view(node, call.modes)
 
     def _as_view(self, node: Node, modes: State) -> None:
-        """Autograd records a write to a view in another way."""
+        """Autograd records a write to a view in another way. No gradient may come from within the piece."""
         view = Node(operator.getitem, (self._plan.made[node], ...), meta=node.meta)
         view.modes, self._plan.made[node] = modes, view
         self._plan.nodes.append(view)
