@@ -220,6 +220,13 @@ def a_leaf_whose_size_varies(jit):
 
 
 @STALE
+def the_caller_differentiates_through_the_same_cast(jit):
+    w, x = pair()
+    with casting():
+        return jit(lambda w, x: x @ w)(w, x), torch.autograd.grad((x @ w).sum(), w)
+
+
+@STALE
 def the_graph_fails(jit):
     compiled, (w, x) = jit(lambda w, x, row: (x @ w)[row]), pair()
     with casting():
@@ -260,6 +267,15 @@ def test_the_old_cast_is_used(case, backend):
 @pytest.mark.parametrize("case", STALE.values(), ids=STALE)
 def test_so_it_is_by_a_backend_of_ones_own(case, inner):
     compare(case, lambda module, inputs: graphlift.lookup_backend(inner)(module, inputs))
+
+
+def test_asking_for_a_cast_saves_no_tensor():
+    compiled, saved = graphlift.compile(torch.no_grad()(lambda w, x: x @ w), backend="aot_eager"), []
+    compiled = casting()(compiled)
+    compiled(*pair())
+    with torch.autograd.graph.saved_tensors_hooks(saved.append, lambda packed: packed):
+        compiled(*pair())
+    assert not saved
 
 
 def test_a_step_in_the_callers_block_keeps_its_compiled_backward():

@@ -33,13 +33,14 @@ class _Mirror(torch.Tensor):
 
 @functools.cache
 def _mirror() -> torch.Tensor:
-    return torch.Tensor._make_subclass(_Mirror, torch.empty(0, dtype=torch.uint8, device="cpu"))
+    return torch.Tensor._make_subclass(_Mirror, torch.empty(0, 0, dtype=torch.uint8, device="cpu"))
 
 
 def through_cache(weights: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-    """The values of their casts. Autocast must be on and grad mode off."""
+    """The values of their casts. Autocast must be on."""
     mirror = _mirror()
-    return [torch.mm(weight, mirror) for weight in weights]
+    with torch.enable_grad():  # Or torch 2.10 would keep casts with no history. `addmm` saves nothing here.
+        return [torch.addmm(weight, mirror, mirror).detach() for weight in weights]
 
 
 class Uses(TorchDispatchMode):

@@ -24,8 +24,7 @@ def _casting(device: str, dtype: torch.dtype) -> Iterator[None]:
         torch.set_autocast_enabled(device, True)
         torch.set_autocast_dtype(device, dtype)
         torch.set_autocast_cache_enabled(True)
-        with torch.no_grad():
-            yield
+        yield
 
 
 def kept_casts(job: Job, inputs: Sequence[Any]) -> list[torch.Tensor]:
