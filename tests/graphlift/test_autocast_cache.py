@@ -227,6 +227,23 @@ def the_caller_differentiates_through_the_same_cast(jit):
 
 
 @STALE
+def under_vmap(jit):
+    def f(w, bias, x):
+        return torch.vmap(lambda row: (torch.nn.functional.linear(row, w, bias), row @ w))(x)
+
+    compiled, (w, x), bias = jit(f), pair(), leaf(3)
+    with casting():
+        return compiled(w, bias, x), bump_unseen(w), bump_unseen(bias), compiled(w, bias, x)
+
+
+@STALE
+def an_operation_that_would_refuse_the_cast(jit):
+    compiled, (w, x) = jit(lambda w, x: torch.linalg.multi_dot([x, w])), pair()
+    with casting():
+        return compiled(w, x), bump_unseen(w), compiled(w, x)
+
+
+@STALE
 def the_graph_fails(jit):
     compiled, (w, x) = jit(lambda w, x, row: (x @ w)[row]), pair()
     with casting():

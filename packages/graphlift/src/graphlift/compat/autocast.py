@@ -52,6 +52,8 @@ class Uses(TorchDispatchMode):
         self._numbers, self._dtypes = numbers, dtypes
         self.cast: set[int] = set()
         self.read: set[int] = set()
+        self.others: list[object] = []
+        """The operators that were called, but for casts."""
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
@@ -59,6 +61,7 @@ class Uses(TorchDispatchMode):
             result.device.type
         )
         if func.namespace != "prim":
+            self.others += [func] * (not is_cast)
             given = map(id, _pytree.tree_leaves((args, kwargs)))
             (self.cast if is_cast else self.read).update(
                 self._numbers[at] for at in given if at in self._numbers

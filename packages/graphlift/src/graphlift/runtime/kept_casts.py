@@ -71,15 +71,10 @@ def as_cast_of(weight: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
 
 
 class _Cast(torch.autograd.Function):
-    generate_vmap_rule = True
-
     @staticmethod
-    def forward(weight: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
-        return values.detach()
-
-    @staticmethod
-    def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
+    def forward(ctx: Any, weight: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
         ctx.set_materialize_grads(False)
+        return values.detach()
 
     @staticmethod
     def backward(ctx: Any, *grads: Any) -> Any:

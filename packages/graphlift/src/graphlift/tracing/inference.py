@@ -6,7 +6,7 @@ import contextlib
 import functools
 import itertools
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -19,6 +19,7 @@ from graphlift.tracing import probing, signatures
 from graphlift.tracing.arguments import Arguments
 from graphlift.tracing.modes import Modes
 from graphlift.tracing.signatures import Group, Result, Signature, Symbolic
+from graphlift.tracing.tensor import Tensor
 from graphlift_variables import Unsupported
 from graphlift_variables.extend import RAISES
 
@@ -40,7 +41,9 @@ def infer(target: Any, arguments: Arguments, modes: Modes) -> Signature:
     with overrides.modes_removed():
         signature = _work_out(target, arguments, modes, shapes)
         if modes.state.autocast and type(target) is not Nested and not arguments.has_wrappers:
-            signature = _with_casts(signature, _Trial(target, arguments, shapes), modes.state)
+            signature = _with_casts(
+                signature, _Trial(target, arguments, shapes), arguments.tensors, modes.state
+            )
     if type(target) is not Nested and names.never_changes(target):
         memo.remember(key, signature)
     return signature
@@ -92,12 +95,18 @@ def _work_out(target: Any, arguments: Arguments, modes: Modes, shapes: Shapes | 
     return signature._replace(eager=f"{name} gives a warning") if again else signature
 
 
-def _with_casts(signature: Signature, trial: _Trial, state: State) -> Signature:
+def _with_casts(signature: Signature, trial: _Trial, tensors: Sequence[Tensor], state: State) -> Signature:
     """A cast that is made with autocast off too is the operation's own."""
-    cast, read = trial.uses_of_weights(state, dict(state.autocast))
-    if cast:
-        cast -= trial.uses_of_weights(state._replace(autocast=()), dict(state.autocast))[0]
-    return signature._replace(casts=tuple(sorted(cast)), reads_uncast=not cast.isdisjoint(read))
+    metas, dtypes = [each.meta for each in tensors], dict(state.autocast)
+    weights = {at for at, meta in enumerate(metas) if meta.requires_grad and meta.dtype is torch.float32}
+    if not weights or state.inference or not state.caches_casts:
+        return signature
+    uses = trial.uses(state, weights, dtypes)
+    cast = uses.cast and uses.cast - trial.uses(state._replace(autocast=()), weights, dtypes).cast
+    if not cast:
+        return signature
+    is_alike = cast.isdisjoint(uses.read) and trial.uses(state, weights, dtypes, cast).others == uses.others
+    return signature._replace(casts=tuple(sorted(cast)), needs_uncast=not is_alike)
 
 
 def _as_views(trial: _Trial, arguments: Arguments, modes: Modes) -> Signature | None:
@@ -177,22 +186,18 @@ class _Trial:
             mode, self._arguments.name, lambda: self.call(tensors, numbers), tensors, term_of
         )
 
-    def uses_of_weights(self, state: State, dtypes: Mapping[str, torch.dtype]) -> tuple[set[int], set[int]]:
-        """Of the operands that may be weights: those cast to `dtypes`, and those read as they are."""
-        metas = [each.meta for each in self._arguments.tensors]
-        kept = [at for at, meta in enumerate(metas) if meta.requires_grad and meta.dtype is torch.float32]
-        if not kept or state.inference or not state.caches_casts:
-            return set(), set()
-        tensors = [meta.fake(fakes.static_mode(), self.hint, is_leaf=False) for meta in metas]
-        uses = autocast.Uses({id(tensors[at]): at for at in kept}, dtypes)
-        with (
-            contextlib.suppress(Exception),
-            state.applied(),
-            fakes.static_mode().watching(self._arguments.name),
-            uses,
-        ):
-            self.call(tensors, self.hints(self.hint))
-        return uses.cast, uses.read
+    def uses(
+        self, state: State, weights: set[int], dtypes: Mapping[str, torch.dtype], cast: Collection[int] = ()
+    ) -> autocast.Uses:
+        """What the call does with the operands `weights`, as far as it gets, if those in `cast` come cast."""
+        mode = fakes.static_mode()
+        tensors = [each.meta.fake(mode, self.hint, is_leaf=False) for each in self._arguments.tensors]
+        with contextlib.suppress(Exception), state.applied(), mode.watching(self._arguments.name):
+            for at in cast:
+                tensors[at] = tensors[at].to(dtypes[tensors[at].device.type])
+            with (uses := autocast.Uses({id(tensors[at]): at for at in weights}, dtypes)):
+                self.call(tensors, self.hints(self.hint))
+        return uses
 
     def allowing_for_data(self, signature: Signature) -> Signature:
         """A shape rule cannot tell whether the values that it does not know will make the kernel raise."""

@@ -35,6 +35,7 @@ class _Recorder(Protocol):
     inputs: Inputs
     writes: Writes
     new_leaves: list[Tensor]
+    is_transformed: bool
 
     def append(self, node: Node) -> Node: ...
 
@@ -85,7 +86,9 @@ class KeptCasts:
         """Puts casts in the place of the weights among `arguments`."""
         weights = [arguments.tensors[at] for at in signature.casts if self._is_weight(arguments.tensors[at])]
         casts = [cast for cast in map(self._cast_of, weights) if cast.is_from_cache or cast.first_write]
-        if signature.eager or signature.reads_uncast or any(cast.is_late for cast in casts):
+        # Under `vmap`, an operation is made of others than its signature shows.
+        is_opaque = signature.eager or signature.needs_uncast or self._recorder.is_transformed
+        if is_opaque or any(cast.is_late for cast in casts):
             if not all(cast.is_from_cache for cast in casts):
                 raise Unsupported(TORCH_RUNTIME, f"{arguments.name} needs an old cast from autocast's cache")
             why = signature.eager or f"{arguments.name} must go through autocast's cache itself"

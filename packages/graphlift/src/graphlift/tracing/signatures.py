@@ -58,8 +58,8 @@ class Signature(NamedTuple):
     """Whether its shape rule made up numbers for what depends on data."""
     casts: tuple[int, ...] = ()
     """The arguments whose casts autocast would keep, if they are leaves."""
-    reads_uncast: bool = False
-    """Whether it also uses one of those as it is."""
+    needs_uncast: bool = False
+    """Whether it would do something else if it were given those casts."""
 
 
 def results_in(result: Any) -> list[Result]:
