@@ -8,17 +8,23 @@ import torch
 from torch.utils import _pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from graphlift.compat import overrides
+
 
 def is_kept(tensor: torch.Tensor) -> bool:
     """Whether the cast of this float32 tensor, which requires a gradient, goes into the cache."""
-    with torch._C.DisableTorchFunction():
+    with overrides.DisableAll():
         return not tensor._is_view() and tensor.is_leaf
+
+
+def open_blocks() -> int:
+    torch.autocast_increment_nesting()
+    return torch.autocast_decrement_nesting()
 
 
 def is_in_block() -> bool:
     """Even one that switches autocast off keeps the casts that are made inside it."""
-    torch.autocast_increment_nesting()
-    return torch.autocast_decrement_nesting() > 0
+    return open_blocks() > 0
 
 
 class _Mirror(torch.Tensor):

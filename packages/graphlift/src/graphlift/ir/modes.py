@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import torch
 
 from graphlift.compat import names
+from graphlift.compat.autocast import open_blocks
 
 
 class State(NamedTuple):
@@ -43,8 +44,7 @@ def leave_autocast() -> None:
 
 class SavedAutocast:
     def __init__(self) -> None:
-        torch.autocast_increment_nesting()
-        self._depth, self._caches = torch.autocast_decrement_nesting(), torch.is_autocast_cache_enabled()
+        self._depth, self._caches = open_blocks(), torch.is_autocast_cache_enabled()
         self._devices = [
             (device, torch.is_autocast_enabled(device), torch.get_autocast_dtype(device))
             for device in names.AUTOCAST_DEVICES

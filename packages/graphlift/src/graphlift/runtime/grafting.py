@@ -29,7 +29,7 @@ def grafted(results: Grads, ends: Mapping[Edge, torch.Tensor], moved: Mapping[Ed
     places = {**ends, **moved}
     made = {edge: each for edge, each in by_edge(results).items() if edge not in places}
     gradients = [Gradient(group, False) for group in range(len(made))]
-    stages = find_stages([*places], [*made], gradients) if moved else []
+    stages = find_stages([*places], [*made], gradients)
     if all(moved.keys().isdisjoint(stage.sources) for stage in stages):
         return results
     joined = dict(places)

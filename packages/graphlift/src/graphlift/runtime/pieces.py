@@ -104,8 +104,9 @@ class PieceRunner:
         histories: dict[int, torch.Tensor] = {}
         if autograd.saved_tensors_are_hooked():
             strides = {at: each.stride() for at, each in enumerate(inputs) if isinstance(each, torch.Tensor)}
+            start = Replay(began, (), states, strides)
             for attacher in self._attachers:
-                attacher.attach_under_hooks(values, histories, Replay(began, (), states, strides))
+                attacher.attach_under_hooks(values, histories, start)
         else:
             for position in self._frozen:
                 began[position] = autograd.as_it_stands(began[position])

@@ -49,7 +49,8 @@ class Stage:
     def _run_for(self, wanted: Collection[Edge | None]) -> list[Any]:
         """A pass that ends at a port, as `backward(inputs=[result])` does, still runs the node there."""
         mask = sum(1 << at for at, source in enumerate(self.sources) if source in wanted)
-        chosen = {node for node, bits in self.reach().items() if bits & mask} or dict([*self.ports])
+        chosen = {node for node, bits in self.reach().items() if bits & mask}
+        chosen = chosen or {node for node, _ in self.ports}
         return [node for node in self.nodes if node in chosen]
 
     def propagate(
